@@ -10,7 +10,7 @@ include(buildlib/Setup.cmake)
 
 set(parts libibverbs librdmacm providers tools examples man)
 if(ANYVERBS_TESTS)
-	enable_testing()
+	include(buildlib/Testing.cmake)
 	list(APPEND parts tests bench)
 endif()
 foreach(part IN LISTS parts)
