@@ -31,7 +31,25 @@ endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
+find_package(PkgConfig)
+if(NOT PKG_CONFIG_FOUND)
+	message(FATAL_ERROR "pkg-config is missing. Install pkg-config (Debian) or pkgconf-pkg-config (Fedora).")
+endif()
+
+# Stops with the name of the package to install, unless pkg-config knows the module.
+function(require_library module debian fedora)
+	string(MAKE_C_IDENTIFIER "REQUIRED_${module}" prefix)
+	pkg_check_modules(${prefix} QUIET ${module})
+	if(NOT ${prefix}_FOUND)
+		message(FATAL_ERROR "${module} is missing. Install ${debian} (Debian) or ${fedora} (Fedora).")
+	endif()
+endfunction()
+
+require_library(libnl-3.0 libnl-3-dev libnl3-devel)
+require_library(libnl-route-3.0 libnl-route-3-dev libnl3-devel)
+if(ANYVERBS_TESTS)
+	require_library(cmocka libcmocka-dev libcmocka-devel)
+endif()
 
 # Adds every folder below the current one that has a CMakeLists.txt.
 function(add_each_subdirectory)
