@@ -24,7 +24,20 @@
 #endif
 
 #include <rdma/ib_user_verbs.h>
+
+/* Only newer kernels' headers have these two, and the preprocessor cannot test for enumerators. */
+#ifndef IB_USER_IOCTL_VERBS_H
+#define RDMA_DRIVER_MANA __KERNEL_RDMA_DRIVER_MANA
+#define RDMA_DRIVER_IONIC __KERNEL_RDMA_DRIVER_IONIC
 #include <rdma/ib_user_ioctl_verbs.h>
+#undef RDMA_DRIVER_MANA
+#undef RDMA_DRIVER_IONIC
+
+enum rdma_recent_driver_id {
+	RDMA_DRIVER_MANA = 20,
+	RDMA_DRIVER_IONIC,
+};
+#endif
 
 /* Access flags in this range are hints, which a device is free to ignore. */
 #define IBV_ACCESS_OPTIONAL_FIRST (1 << 20)
