@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: BSD-2-Clause
+set(ANYVERBS_SOFT_DEFAULT auto CACHE STRING "What an unset ANYVERBS_SOFT means: auto, on or off")
+if(NOT ANYVERBS_SOFT_DEFAULT MATCHES "^(auto|on|off)$")
+	message(FATAL_ERROR "ANYVERBS_SOFT_DEFAULT must be auto, on or off")
+endif()
+string(TOUPPER ${ANYVERBS_SOFT_DEFAULT} soft_default)
+
+# The release of rdma-core whose interface we offer, as build scripts compare it.
+set(interface_version 1.18.65.0)
+
+pkg_check_modules(LIBNL IMPORTED_TARGET GLOBAL libnl-3.0 libnl-route-3.0)
+if(NOT LIBNL_FOUND)
+	message(FATAL_ERROR "libnl is missing: install libnl-3-dev and libnl-route-3-dev (Debian), "
+		"or libnl3-devel (Fedora)")
+endif()
+
+# Apart from the library, so that tests can link the same code against a fake kernel.
+add_library(ibverbs_objects OBJECT
+	ah.c call.c completion.c context.c cq.c device.c dm.c domain.c event.c event_queue.c fork.c
+	loader.c log.c mcast.c memory.c mr.c mw.c names.c neighbour.c object.c port.c qp.c
+	qp_modify.c qp_rules.c refusal.c srq.c strings.c unsupported.c
+	uverbs/command.c uverbs/cq.c uverbs/defaults.c uverbs/device.c uverbs/discover.c
+	uverbs/memory.c uverbs/nldev.c uverbs/post.c uverbs/qp.c uverbs/srq.c uverbs/sysfs.c
+	compat/helpers.c compat/private.c)
+target_include_directories(ibverbs_objects PUBLIC include)
+target_compile_definitions(ibverbs_objects PRIVATE
+	ANYVERBS_VERSION="${PROJECT_VERSION}" ANYVERBS_SOFT_DEFAULT=SOFT_${soft_default})
+target_link_libraries(ibverbs_objects PUBLIC PkgConfig::LIBNL Threads::Threads ${CMAKE_DL_LIBS})
+# Link-time optimisation does not see the .symver directives.
+set_source_files_properties(compat/private.c PROPERTIES COMPILE_OPTIONS -fno-lto)
+
+add_library(ibverbs SHARED)
+target_link_libraries(ibverbs PRIVATE ibverbs_objects PUBLIC Threads::Threads)
+target_include_directories(ibverbs PUBLIC
+	$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+	$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# nodelete: providers and their threads outlive a dlclose() of this library.
+target_link_options(ibverbs PRIVATE
+	LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map LINKER:-z,nodelete)
+set_target_properties(ibverbs PROPERTIES SOVERSION 1 VERSION ${interface_version}
+	LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map)
+
+set(pc_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH pc_to_prefix ${pc_folder} ${CMAKE_INSTALL_PREFIX})
+file(RELATIVE_PATH pc_to_include ${pc_folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(libibverbs.pc.in libibverbs.pc @ONLY)
+
+install(TARGETS ibverbs LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(DIRECTORY include/infiniband DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# anyverbs_add_provider(NAME [SOFTWARE] source...) makes the target provider_NAME.
+# NAME is the kernel's name for the driver, unless the provider brings SOFTWARE devices.
+function(anyverbs_add_provider name)
+	cmake_parse_arguments(PARSE_ARGV 1 arg SOFTWARE "" "")
+	set(folder anyverbs)
+	if(arg_SOFTWARE)
+		set(folder anyverbs/software)
+	endif()
+	add_library(provider_${name} MODULE ${arg_UNPARSED_ARGUMENTS})
+	target_link_libraries(provider_${name} PRIVATE ibverbs)
+	set_target_properties(provider_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+		C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/${folder})
+	install(TARGETS provider_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
+endfunction()

@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the core keeps about devices, contexts and objects, out of sight in front of each. */
+#ifndef LIBIBVERBS_CORE_H
+#define LIBIBVERBS_CORE_H
+
+#include <stdatomic.h>
+
+#include "libibverbs/call.h"
+#include "libibverbs/event_queue.h"
+#include "libibverbs/uverbs/discover.h"
+#include "util/list.h"
+
+struct provider {
+	struct provider *next;
+	/* Copies, padded with zeros to today's sizes. kernel_ops has the defaults filled in. */
+	struct anyverbs_provider descriptor;
+	struct anyverbs_ops software_ops;
+	struct anyverbs_ops kernel_ops;
+	char path[];
+};
+
+/* Lasts as long as the process, so no list or context needs to hold it. */
+struct device {
+	struct ibv_device ibv;
+	/* Vendors' libraries compare the word after ibv_device with their own table's address. */
+	const void *foreign_ops;
+	struct device *next;
+	const struct provider *provider;
+	bool software;
+	void *data;		     /* a software device's */
+	struct kernel_device kernel; /* a software device has only guid, and index -1 */
+};
+
+/* Users come before what they use: a context that closes destroys them in this order. */
+enum kind {
+	KIND_MW,
+	KIND_QP,
+	KIND_AH,
+	KIND_SRQ,
+	KIND_CQ,
+	KIND_MR,
+	KIND_DM,
+	KIND_BUF,
+	KIND_CHANNEL,
+	KIND_XRCD,
+	KIND_PD,
+	KIND_TD,
+	KIND_COUNT,
+};
+
+/* What never changes about a port. */
+struct port_facts {
+	bool known;
+	bool needs_grh;
+	uint8_t link_layer;
+	uint16_t pkey_count;
+	uint32_t gid_count;
+};
+
+#define QP_BUCKETS 256
+
+struct context {
+	void *allocation;
+	struct device *device;
+	const struct anyverbs_ops *ops;
+	struct ibv_device_attr_ex limits;
+	unsigned int generation; /* fork_generation when it was opened */
+	bool closed;
+	atomic_bool unplugged;
+	atomic_bool no_ioctl;	  /* the kernel has no ioctl interface */
+	struct event_queue async; /* of a software device */
+	struct event fatal;	  /* needs no allocation, so cannot be lost */
+
+	/* Under state_lock. */
+	struct list objects[KIND_COUNT];
+	struct list qps_by_number[QP_BUCKETS];
+	struct port_facts ports[UINT8_MAX + 1];
+	struct {
+		uint64_t until;
+		uint8_t port;
+		struct anyverbs_text text;
+	} gid_listing;
+	struct context *next_closed;
+
+	struct verbs_context verbs; /* last: the provider's structure goes on from its end */
+};
+
+#define OBJECT_MAX_USES 5
+
+/* Lies just before the public structure. A kind that keeps more has this as its last member. */
+struct object {
+	_Alignas(CACHE_LINE) void *allocation;
+	struct context *context;
+	enum kind kind;
+	bool detached;	/* only this process's view is to go, and the kernel's object to stay */
+	bool abandoned; /* the program has let go of it; it goes with its last user */
+
+	/* Under state_lock. */
+	struct list node;
+	unsigned int users;
+	struct object *uses[OBJECT_MAX_USES];
+
+	struct event_count async_events;
+};
+
+/*
+ * Guards the bookkeeping of every context. Only event queues are locked, and no provider is called,
+ * while it is held. fork() takes it, so a child finds the lists whole.
+ */
+extern pthread_mutex_t state_lock;
+
+static inline struct device *to_device(struct ibv_device *device)
+{
+	return container_of(device, struct device, ibv);
+}
+
+static inline struct context *to_context(struct ibv_context *context)
+{
+	return container_of(context, struct context, verbs.context);
+}
+
+static inline struct object *to_object(const void *public)
+{
+	return (struct object *)public - 1;
+}
+
+static inline const struct anyverbs_ops *ops_of(const void *public)
+{
+	return to_object(public)->context->ops;
+}
+
+static inline bool is_software(struct ibv_context *context)
+{
+	return to_context(context)->device->software;
+}
+
+static inline const struct ibv_device_attr *limits_of(struct ibv_context *context)
+{
+	return &to_context(context)->limits.orig_attr;
+}
+
+/* Calls a provider's operation, which it may not have. */
+#define OPERATE(context, op, ...)                                                 \
+	(to_context(context)->ops->op ? to_context(context)->ops->op(__VA_ARGS__) \
+				      : fail_unsupported(context, #op))
+
+/* object.c */
+
+/* Checks an argument called @name: it is there, and its context is open and plugged in. */
+int context_check(struct ibv_context *context);
+int object_check(const void *public, enum kind kind, const char *name);
+/* The same, for verbs that still work when the device is unplugged. */
+int context_check_open(struct ibv_context *context);
+int object_check_open(const void *public, enum kind kind, const char *name);
+/* The same as object_check(), and that it belongs to @context. */
+int object_check_in(struct ibv_context *context, const void *public, enum kind kind,
+		    const char *name);
+/* Such as "QP 17" or "PD 0x55d0c0". */
+struct anyverbs_text object_name(const void *public);
+int check_comp_mask(uint64_t comp_mask, uint64_t known);
+int fail_unsupported(struct ibv_context *context, const char *what);
+
+/*
+ * A zeroed public structure of the larger of two sizes, or NULL. @hidden_size is that of the
+ * structure that ends in its struct object.
+ */
+void *object_new(struct ibv_context *context, enum kind kind, size_t hidden_size,
+		 size_t wrapper_size, size_t provider_size);
+
+/* Keeps @used, which may be NULL, from being destroyed before @public is. */
+void object_use(void *public, void *used);
+void object_replace_use(void *public, void *old, void *new);
+
+/* Ends a create: lists the object and returns it, or after an @error frees it. */
+void *object_finish(void *public, int error);
+
+int object_destroy(void *public, enum kind kind, const char *name);
+/* For verbs that return nothing, and so cannot refuse: destroys it now or with its last user. */
+int object_abandon(void *public, enum kind kind, const char *name, bool detach);
+/* Destroys all that a closing context has left. Returns whether there was anything. */
+bool objects_release(struct context *context);
+
+/* Each kind's share of a destroy: the provider's operation and the core's own state. */
+int mw_release(void *public);
+int qp_release(void *public);
+int ah_release(void *public);
+int srq_release(void *public);
+int cq_release(void *public);
+int mr_release(void *public);
+int dm_release(void *public);
+int buf_release(void *public);
+int channel_release(void *public);
+int xrcd_release(void *public);
+int pd_release(void *public);
+
+/* Each file puts its verbs into a new context's tables. */
+void port_install(struct verbs_context *verbs);
+void domain_install(struct verbs_context *verbs);
+void mr_install(struct verbs_context *verbs);
+void mw_install(struct verbs_context *verbs);
+void dm_install(struct verbs_context *verbs);
+void cq_install(struct verbs_context *verbs);
+void srq_install(struct verbs_context *verbs);
+void qp_install(struct verbs_context *verbs);
+void unsupported_install(struct verbs_context *verbs);
+
+/* refusal.c */
+
+/* Fills the fast path's empty slots, or after a close all of them, with functions that fail. */
+void fast_path_fill(struct ibv_context *context);
+void fast_path_close_cq(struct ibv_cq_ex *cq);
+void fast_path_close_qp(struct ibv_qp_ex *qp);
+
+/* loader.c */
+
+/* Each failure leaves a reason. -ENOENT: there is none; -ENOMEM; else it is unusable. */
+int provider_for_kernel_device(const struct kernel_device *device, const struct provider **result);
+/* Calls @visit for each provider of software devices, or with NULL and a reason pending. */
+int providers_of_software(int (*visit)(const struct provider *provider, void *argument),
+			  void *argument);
+
+/* device.c */
+
+/* The usable kernel device that has this device number, or an error pointer. */
+struct device *device_by_number(dev_t number);
+void devices_after_fork(void);
+
+/* port.c */
+
+static inline bool gid_is_ipv4(const union ibv_gid *gid)
+{
+	return !gid->global.subnet_prefix && be64toh(gid->global.interface_id) >> 32 == 0xffff;
+}
+
+int port_check(struct ibv_context *context, const char *field, uint32_t port,
+	       struct port_facts *facts);
+/* An empty slot is a bare -ENODATA. */
+int gid_query(struct ibv_context *context, uint32_t port, uint32_t index,
+	      struct ibv_gid_entry *entry);
+/* The same after checking @port and @index, which a reason calls @field. */
+int gid_read(struct ibv_context *context, const char *field, uint32_t port, uint32_t index,
+	     struct ibv_gid_entry *entry);
+/* The same, and an empty slot has a reason that lists the port's GIDs. */
+int gid_require(struct ibv_context *context, const char *field, uint32_t port, uint32_t index,
+		struct ibv_gid_entry *entry);
+
+/* ah.c */
+
+/* @prefix goes before the names of fields, such as "ah_attr.". */
+int address_check(struct ibv_context *context, const char *prefix, const struct ibv_ah_attr *attr);
+/* Adds to the kernel's @error for an address that passed that check, if it is about the route. */
+void address_explain(struct ibv_context *context, const char *prefix,
+		     const struct ibv_ah_attr *attr, int error);
+void address_trace(const char *prefix, const struct ibv_ah_attr *attr);
+
+/* event.c */
+
+/* Reads one event of @size bytes from a kernel descriptor. */
+int event_read(struct ibv_context *context, int fd, void *event, size_t size);
+
+/* Gives a failed wait for an event its reason. Returns @error. */
+int event_explain(struct ibv_context *context, int error);
+
+void async_events_drop(void *public);
+/* After a successful destroy operation: drops unread events, and waits for those that were read. */
+void async_events_settle(void *public, pthread_mutex_t *mutex, pthread_cond_t *cond,
+			 const uint32_t *acknowledged);
+/* @verb is the one that the program owes. */
+void events_await(void *public, const struct event_count *count, pthread_mutex_t *mutex,
+		  pthread_cond_t *cond, const uint32_t *acknowledged, const char *verb);
+void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
+			unsigned int count);
+
+/* cq.c */
+
+/* For the kernel's answer to a destroy. */
+struct event_count *cq_completion_events(struct ibv_cq *cq);
+/* Makes a software channel give EIO once it is drained. */
+void channel_end(struct object *channel);
+
+/* srq.c */
+
+uint32_t srq_depth(const struct ibv_srq *srq);
+
+/* dm.c */
+
+int dm_check_range(struct ibv_dm *dm, uint64_t offset, size_t length);
+
+/* fork.c */
+
+/* Whether this process got @context through fork(). */
+static inline bool context_is_inherited(const struct context *context)
+{
+	return context->generation != fork_generation;
+}
+
+/* memory.c */
+
+/* If the locked-memory limit accounts for a refusal to pin @bytes, says so and returns true. */
+bool explain_pinning(int error, size_t bytes);
+
+#endif

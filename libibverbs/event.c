@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Asynchronous events, and the acknowledgements that a destroy waits for. */
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "kernel-headers/uverbs.h"
+#include "libibverbs/core.h"
+
+/* How long a destroy waits before it says what it is waiting for. */
+#define PATIENCE_SECONDS 1
+
+/* The kind of object that an event is about, or KIND_COUNT for a port or the device. */
+static enum kind subject_of(enum ibv_event_type type)
+{
+	switch (type) {
+	case IBV_EVENT_CQ_ERR:
+		return KIND_CQ;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return KIND_QP;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return KIND_SRQ;
+	default:
+		return KIND_COUNT;
+	}
+}
+
+static struct event_count *count_of(const struct ibv_async_event *event)
+{
+	if (subject_of(event->event_type) == KIND_COUNT)
+		return NULL;
+	/* The three pointers share their place. */
+	return &to_object(event->element.qp)->async_events;
+}
+
+int anyverbs_raise_async_event(struct ibv_context *context, const struct ibv_async_event *what)
+{
+	struct event *event = calloc(1, sizeof(*event));
+
+	if (!event)
+		return -ENOMEM;
+	event->allocated = true;
+	event->what = *what;
+	event->count = count_of(what);
+	event_queue_push(&to_context(context)->async, event);
+	return 0;
+}
+
+int event_read(struct ibv_context *context, int fd, void *event, size_t size)
+{
+	ssize_t length = read(fd, event, size);
+
+	if (length < 0)
+		return -errno;
+	if ((size_t)length != size)
+		return fail(EIO, "the kernel's event has %zd bytes in place of %zu", length, size);
+	return 0;
+}
+
+int event_explain(struct ibv_context *context, int error)
+{
+	if (!error || reason_pending()[0])
+		return error;
+	if (error == -EAGAIN)
+		return fail(EAGAIN, "no event is waiting, and the descriptor has O_NONBLOCK");
+	if (error == -EINTR)
+		return fail(EINTR, "a signal ended the wait");
+	if (error == -EIO)
+		return fail(EIO, "%s was removed, and has no more events", context->device->name);
+	return fail(-error, "cannot read the event descriptor: %s", strerror(-error));
+}
+
+static int read_kernel_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct ib_uverbs_async_event_desc raw;
+	int error = event_read(context, context->async_fd, &raw, sizeof(raw));
+
+	if (error)
+		return error;
+	*event = (struct ibv_async_event){ .event_type = raw.event_type };
+	if (subject_of(event->event_type) == KIND_COUNT) {
+		event->element.port_num = (int)raw.element;
+	} else {
+		event->element.qp = (void *)(uintptr_t)raw.element;
+		count_of(event)->delivered++;
+	}
+	return 0;
+}
+
+static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	int error = context_check_open(context);
+
+	if (error)
+		return error;
+	if (!event)
+		return fail_null("event");
+	if (is_software(context))
+		error = event_queue_pop(&to_context(context)->async, event);
+	else
+		error = read_kernel_event(context, event);
+	if (!error)
+		TRACE("event_type=%s", anyverbs_name(ANYVERBS_NAMES_EVENT, event->event_type));
+	return event_explain(context, error);
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	return VERB_MINUS_ONE(__func__, get_async_event(context, event));
+}
+
+void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
+			unsigned int count)
+{
+	pthread_mutex_lock(mutex);
+	*acknowledged += count;
+	pthread_cond_signal(cond);
+	pthread_mutex_unlock(mutex);
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	struct ibv_srq *srq = event->element.srq;
+	struct ibv_cq *cq = event->element.cq;
+	struct ibv_qp *qp = event->element.qp;
+
+	switch (subject_of(event->event_type)) {
+	case KIND_CQ:
+		events_acknowledge(&cq->mutex, &cq->cond, &cq->async_events_completed, 1);
+		break;
+	case KIND_QP:
+		events_acknowledge(&qp->mutex, &qp->cond, &qp->events_completed, 1);
+		break;
+	case KIND_SRQ:
+		events_acknowledge(&srq->mutex, &srq->cond, &srq->events_completed, 1);
+		break;
+	default:
+		break;
+	}
+}
+
+void events_await(void *public, const struct event_count *count, pthread_mutex_t *mutex,
+		  pthread_cond_t *cond, const uint32_t *acknowledged, const char *verb)
+{
+	struct context *context = to_object(public)->context;
+	uint32_t due = count->delivered;
+	struct timespec deadline;
+	bool said = false;
+
+	/* After a close the memory stays, and a forked child cannot answer for its parent's events.
+	 */
+	if (context->closed || context_is_inherited(context))
+		return;
+	if (count->kernel_reported && (int32_t)(count->kernel_reported - due) > 0)
+		due = count->kernel_reported;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += PATIENCE_SECONDS;
+	pthread_mutex_lock(mutex);
+	while ((int32_t)(due - *acknowledged) > 0) {
+		if (said) {
+			pthread_cond_wait(cond, mutex);
+		} else if (pthread_cond_timedwait(cond, mutex, &deadline) == ETIMEDOUT) {
+			anyverbs_log(
+				ANYVERBS_LOG_WARN,
+				"destroying %s waits for %s(): %u of its events are unacknowledged",
+				object_name(public).text, verb, due - *acknowledged);
+			said = true;
+		}
+	}
+	pthread_mutex_unlock(mutex);
+}
+
+void async_events_settle(void *public, pthread_mutex_t *mutex, pthread_cond_t *cond,
+			 const uint32_t *acknowledged)
+{
+	struct object *object = to_object(public);
+
+	async_events_drop(public);
+	events_await(public, &object->async_events, mutex, cond, acknowledged,
+		     "ibv_ack_async_event");
+}
+
+void async_events_drop(void *public)
+{
+	struct object *object = to_object(public);
+
+	if (object->context->device->software)
+		event_queue_drop(&object->context->async, &object->async_events);
+}

@@ -1,0 +1,321 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Constants, spelled as in a program's source. */
+#include <arpa/inet.h>
+#include <inttypes.h>
+
+#include "libibverbs/core.h"
+
+struct name {
+	uint64_t value;
+	const char *text;
+};
+
+#define NAME(constant)              \
+	{                           \
+		constant, #constant \
+	}
+
+static const struct name qp_states[] = {
+	NAME(IBV_QPS_RESET), NAME(IBV_QPS_INIT), NAME(IBV_QPS_RTR), NAME(IBV_QPS_RTS),
+	NAME(IBV_QPS_SQD),   NAME(IBV_QPS_SQE),	 NAME(IBV_QPS_ERR), NAME(IBV_QPS_UNKNOWN),
+};
+
+static const struct name qp_types[] = {
+	NAME(IBV_QPT_RC),	  NAME(IBV_QPT_UC),	  NAME(IBV_QPT_UD),
+	NAME(IBV_QPT_RAW_PACKET), NAME(IBV_QPT_XRC_SEND), NAME(IBV_QPT_XRC_RECV),
+	NAME(IBV_QPT_DRIVER),
+};
+
+static const struct name wr_opcodes[] = {
+	NAME(IBV_WR_RDMA_WRITE),
+	NAME(IBV_WR_RDMA_WRITE_WITH_IMM),
+	NAME(IBV_WR_SEND),
+	NAME(IBV_WR_SEND_WITH_IMM),
+	NAME(IBV_WR_RDMA_READ),
+	NAME(IBV_WR_ATOMIC_CMP_AND_SWP),
+	NAME(IBV_WR_ATOMIC_FETCH_AND_ADD),
+	NAME(IBV_WR_LOCAL_INV),
+	NAME(IBV_WR_BIND_MW),
+	NAME(IBV_WR_SEND_WITH_INV),
+	NAME(IBV_WR_TSO),
+	NAME(IBV_WR_DRIVER1),
+	NAME(IBV_WR_FLUSH),
+	NAME(IBV_WR_ATOMIC_WRITE),
+};
+
+static const struct name wc_statuses[] = {
+	NAME(IBV_WC_SUCCESS),
+	NAME(IBV_WC_LOC_LEN_ERR),
+	NAME(IBV_WC_LOC_QP_OP_ERR),
+	NAME(IBV_WC_LOC_EEC_OP_ERR),
+	NAME(IBV_WC_LOC_PROT_ERR),
+	NAME(IBV_WC_WR_FLUSH_ERR),
+	NAME(IBV_WC_MW_BIND_ERR),
+	NAME(IBV_WC_BAD_RESP_ERR),
+	NAME(IBV_WC_LOC_ACCESS_ERR),
+	NAME(IBV_WC_REM_INV_REQ_ERR),
+	NAME(IBV_WC_REM_ACCESS_ERR),
+	NAME(IBV_WC_REM_OP_ERR),
+	NAME(IBV_WC_RETRY_EXC_ERR),
+	NAME(IBV_WC_RNR_RETRY_EXC_ERR),
+	NAME(IBV_WC_LOC_RDD_VIOL_ERR),
+	NAME(IBV_WC_REM_INV_RD_REQ_ERR),
+	NAME(IBV_WC_REM_ABORT_ERR),
+	NAME(IBV_WC_INV_EECN_ERR),
+	NAME(IBV_WC_INV_EEC_STATE_ERR),
+	NAME(IBV_WC_FATAL_ERR),
+	NAME(IBV_WC_RESP_TIMEOUT_ERR),
+	NAME(IBV_WC_GENERAL_ERR),
+	NAME(IBV_WC_TM_ERR),
+	NAME(IBV_WC_TM_RNDV_INCOMPLETE),
+};
+
+static const struct name wc_opcodes[] = {
+	NAME(IBV_WC_SEND),	   NAME(IBV_WC_RDMA_WRITE), NAME(IBV_WC_RDMA_READ),
+	NAME(IBV_WC_COMP_SWAP),	   NAME(IBV_WC_FETCH_ADD),  NAME(IBV_WC_BIND_MW),
+	NAME(IBV_WC_LOCAL_INV),	   NAME(IBV_WC_TSO),	    NAME(IBV_WC_FLUSH),
+	NAME(IBV_WC_ATOMIC_WRITE), NAME(IBV_WC_RECV),	    NAME(IBV_WC_RECV_RDMA_WITH_IMM),
+	NAME(IBV_WC_TM_ADD),	   NAME(IBV_WC_TM_DEL),	    NAME(IBV_WC_TM_SYNC),
+	NAME(IBV_WC_TM_RECV),	   NAME(IBV_WC_TM_NO_TAG),  NAME(IBV_WC_DRIVER1),
+	NAME(IBV_WC_DRIVER2),	   NAME(IBV_WC_DRIVER3),
+};
+
+static const struct name events[] = {
+	NAME(IBV_EVENT_CQ_ERR),
+	NAME(IBV_EVENT_QP_FATAL),
+	NAME(IBV_EVENT_QP_REQ_ERR),
+	NAME(IBV_EVENT_QP_ACCESS_ERR),
+	NAME(IBV_EVENT_COMM_EST),
+	NAME(IBV_EVENT_SQ_DRAINED),
+	NAME(IBV_EVENT_PATH_MIG),
+	NAME(IBV_EVENT_PATH_MIG_ERR),
+	NAME(IBV_EVENT_DEVICE_FATAL),
+	NAME(IBV_EVENT_PORT_ACTIVE),
+	NAME(IBV_EVENT_PORT_ERR),
+	NAME(IBV_EVENT_LID_CHANGE),
+	NAME(IBV_EVENT_PKEY_CHANGE),
+	NAME(IBV_EVENT_SM_CHANGE),
+	NAME(IBV_EVENT_SRQ_ERR),
+	NAME(IBV_EVENT_SRQ_LIMIT_REACHED),
+	NAME(IBV_EVENT_QP_LAST_WQE_REACHED),
+	NAME(IBV_EVENT_CLIENT_REREGISTER),
+	NAME(IBV_EVENT_GID_CHANGE),
+	NAME(IBV_EVENT_WQ_FATAL),
+	NAME(IBV_EVENT_DEVICE_SPEED_CHANGE),
+};
+
+static const struct name mtus[] = {
+	NAME(IBV_MTU_256),  NAME(IBV_MTU_512),	NAME(IBV_MTU_1024),
+	NAME(IBV_MTU_2048), NAME(IBV_MTU_4096),
+};
+
+static const struct name port_states[] = {
+	NAME(IBV_PORT_NOP),   NAME(IBV_PORT_DOWN),   NAME(IBV_PORT_INIT),
+	NAME(IBV_PORT_ARMED), NAME(IBV_PORT_ACTIVE), NAME(IBV_PORT_ACTIVE_DEFER),
+};
+
+static const struct name gid_types[] = {
+	NAME(IBV_GID_TYPE_IB),
+	NAME(IBV_GID_TYPE_ROCE_V1),
+	NAME(IBV_GID_TYPE_ROCE_V2),
+};
+
+static const struct name srq_types[] = {
+	NAME(IBV_SRQT_BASIC),
+	NAME(IBV_SRQT_XRC),
+	NAME(IBV_SRQT_TM),
+};
+
+static const struct name errnos[] = {
+	NAME(EPERM),	    NAME(ENOENT),	NAME(ESRCH),	  NAME(EINTR),
+	NAME(EIO),	    NAME(ENXIO),	NAME(E2BIG),	  NAME(EBADF),
+	NAME(EAGAIN),	    NAME(ENOMEM),	NAME(EACCES),	  NAME(EFAULT),
+	NAME(EBUSY),	    NAME(EEXIST),	NAME(ENODEV),	  NAME(EINVAL),
+	NAME(ENFILE),	    NAME(EMFILE),	NAME(ENOTTY),	  NAME(ENOSPC),
+	NAME(EPIPE),	    NAME(ERANGE),	NAME(ENOSYS),	  NAME(ENODATA),
+	NAME(EPROTO),	    NAME(EOVERFLOW),	NAME(EMSGSIZE),	  NAME(EPROTONOSUPPORT),
+	NAME(EOPNOTSUPP),   NAME(EAFNOSUPPORT), NAME(EADDRINUSE), NAME(EADDRNOTAVAIL),
+	NAME(ENETDOWN),	    NAME(ENETUNREACH),	NAME(ECONNRESET), NAME(ENOBUFS),
+	NAME(EISCONN),	    NAME(ENOTCONN),	NAME(ETIMEDOUT),  NAME(ECONNREFUSED),
+	NAME(EHOSTUNREACH),
+};
+
+static const struct name access_flags[] = {
+	NAME(IBV_ACCESS_LOCAL_WRITE),	   NAME(IBV_ACCESS_REMOTE_WRITE),
+	NAME(IBV_ACCESS_REMOTE_READ),	   NAME(IBV_ACCESS_REMOTE_ATOMIC),
+	NAME(IBV_ACCESS_MW_BIND),	   NAME(IBV_ACCESS_ZERO_BASED),
+	NAME(IBV_ACCESS_ON_DEMAND),	   NAME(IBV_ACCESS_HUGETLB),
+	NAME(IBV_ACCESS_FLUSH_GLOBAL),	   NAME(IBV_ACCESS_FLUSH_PERSISTENT),
+	NAME(IBV_ACCESS_RELAXED_ORDERING),
+};
+
+static const struct name qp_attr_mask[] = {
+	NAME(IBV_QP_STATE),
+	NAME(IBV_QP_CUR_STATE),
+	NAME(IBV_QP_EN_SQD_ASYNC_NOTIFY),
+	NAME(IBV_QP_ACCESS_FLAGS),
+	NAME(IBV_QP_PKEY_INDEX),
+	NAME(IBV_QP_PORT),
+	NAME(IBV_QP_QKEY),
+	NAME(IBV_QP_AV),
+	NAME(IBV_QP_PATH_MTU),
+	NAME(IBV_QP_TIMEOUT),
+	NAME(IBV_QP_RETRY_CNT),
+	NAME(IBV_QP_RNR_RETRY),
+	NAME(IBV_QP_RQ_PSN),
+	NAME(IBV_QP_MAX_QP_RD_ATOMIC),
+	NAME(IBV_QP_ALT_PATH),
+	NAME(IBV_QP_MIN_RNR_TIMER),
+	NAME(IBV_QP_SQ_PSN),
+	NAME(IBV_QP_MAX_DEST_RD_ATOMIC),
+	NAME(IBV_QP_PATH_MIG_STATE),
+	NAME(IBV_QP_CAP),
+	NAME(IBV_QP_DEST_QPN),
+	NAME(IBV_QP_RATE_LIMIT),
+};
+
+static const struct name qp_init_mask[] = {
+	NAME(IBV_QP_INIT_ATTR_PD),
+	NAME(IBV_QP_INIT_ATTR_XRCD),
+	NAME(IBV_QP_INIT_ATTR_CREATE_FLAGS),
+	NAME(IBV_QP_INIT_ATTR_MAX_TSO_HEADER),
+	NAME(IBV_QP_INIT_ATTR_IND_TABLE),
+	NAME(IBV_QP_INIT_ATTR_RX_HASH),
+	NAME(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS),
+};
+
+static const struct name qp_create_flags[] = {
+	NAME(IBV_QP_CREATE_BLOCK_SELF_MCAST_LB),   NAME(IBV_QP_CREATE_SCATTER_FCS),
+	NAME(IBV_QP_CREATE_CVLAN_STRIPPING),	   NAME(IBV_QP_CREATE_SOURCE_QPN),
+	NAME(IBV_QP_CREATE_PCI_WRITE_END_PADDING),
+};
+
+static const struct name send_ops[] = {
+	NAME(IBV_QP_EX_WITH_RDMA_WRITE),
+	NAME(IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM),
+	NAME(IBV_QP_EX_WITH_SEND),
+	NAME(IBV_QP_EX_WITH_SEND_WITH_IMM),
+	NAME(IBV_QP_EX_WITH_RDMA_READ),
+	NAME(IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP),
+	NAME(IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD),
+	NAME(IBV_QP_EX_WITH_LOCAL_INV),
+	NAME(IBV_QP_EX_WITH_BIND_MW),
+	NAME(IBV_QP_EX_WITH_SEND_WITH_INV),
+	NAME(IBV_QP_EX_WITH_TSO),
+	NAME(IBV_QP_EX_WITH_FLUSH),
+	NAME(IBV_QP_EX_WITH_ATOMIC_WRITE),
+};
+
+static const struct name send_flags[] = {
+	NAME(IBV_SEND_FENCE),  NAME(IBV_SEND_SIGNALED), NAME(IBV_SEND_SOLICITED),
+	NAME(IBV_SEND_INLINE), NAME(IBV_SEND_IP_CSUM),
+};
+
+static const struct name cq_wc_flags[] = {
+	NAME(IBV_WC_EX_WITH_BYTE_LEN),	     NAME(IBV_WC_EX_WITH_IMM),
+	NAME(IBV_WC_EX_WITH_QP_NUM),	     NAME(IBV_WC_EX_WITH_SRC_QP),
+	NAME(IBV_WC_EX_WITH_SLID),	     NAME(IBV_WC_EX_WITH_SL),
+	NAME(IBV_WC_EX_WITH_DLID_PATH_BITS), NAME(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP),
+	NAME(IBV_WC_EX_WITH_CVLAN),	     NAME(IBV_WC_EX_WITH_FLOW_TAG),
+	NAME(IBV_WC_EX_WITH_TM_INFO),	     NAME(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK),
+};
+
+static const struct name cq_flags[] = {
+	NAME(IBV_CREATE_CQ_ATTR_SINGLE_THREADED),
+	NAME(IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN),
+};
+
+static const struct name device_caps[] = {
+	NAME(IBV_DEVICE_RESIZE_MAX_WR),	     NAME(IBV_DEVICE_BAD_PKEY_CNTR),
+	NAME(IBV_DEVICE_BAD_QKEY_CNTR),	     NAME(IBV_DEVICE_RAW_MULTI),
+	NAME(IBV_DEVICE_AUTO_PATH_MIG),	     NAME(IBV_DEVICE_CHANGE_PHY_PORT),
+	NAME(IBV_DEVICE_UD_AV_PORT_ENFORCE), NAME(IBV_DEVICE_CURR_QP_STATE_MOD),
+	NAME(IBV_DEVICE_SHUTDOWN_PORT),	     NAME(IBV_DEVICE_INIT_TYPE),
+	NAME(IBV_DEVICE_PORT_ACTIVE_EVENT),  NAME(IBV_DEVICE_SYS_IMAGE_GUID),
+	NAME(IBV_DEVICE_RC_RNR_NAK_GEN),     NAME(IBV_DEVICE_SRQ_RESIZE),
+	NAME(IBV_DEVICE_N_NOTIFY_CQ),	     NAME(IBV_DEVICE_MEM_WINDOW),
+	NAME(IBV_DEVICE_UD_IP_CSUM),	     NAME(IBV_DEVICE_XRC),
+	NAME(IBV_DEVICE_MEM_MGT_EXTENSIONS), NAME(IBV_DEVICE_MEM_WINDOW_TYPE_2A),
+	NAME(IBV_DEVICE_MEM_WINDOW_TYPE_2B), NAME(IBV_DEVICE_RC_IP_CSUM),
+	NAME(IBV_DEVICE_RAW_IP_CSUM),	     NAME(IBV_DEVICE_MANAGED_FLOW_STEERING),
+	NAME(IBV_DEVICE_RAW_SCATTER_FCS),    NAME(IBV_DEVICE_PCI_WRITE_END_PADDING),
+	NAME(IBV_DEVICE_CC_DMA_BOUNCE),
+};
+
+#define SET(names)                       \
+	{                                \
+		names, ARRAY_SIZE(names) \
+	}
+
+static const struct {
+	const struct name *names;
+	size_t count;
+} sets[] = {
+	[ANYVERBS_NAMES_QP_STATE] = SET(qp_states),
+	[ANYVERBS_NAMES_QP_TYPE] = SET(qp_types),
+	[ANYVERBS_NAMES_WR_OPCODE] = SET(wr_opcodes),
+	[ANYVERBS_NAMES_WC_STATUS] = SET(wc_statuses),
+	[ANYVERBS_NAMES_WC_OPCODE] = SET(wc_opcodes),
+	[ANYVERBS_NAMES_EVENT] = SET(events),
+	[ANYVERBS_NAMES_MTU] = SET(mtus),
+	[ANYVERBS_NAMES_PORT_STATE] = SET(port_states),
+	[ANYVERBS_NAMES_GID_TYPE] = SET(gid_types),
+	[ANYVERBS_NAMES_SRQ_TYPE] = SET(srq_types),
+	[ANYVERBS_NAMES_ERRNO] = SET(errnos),
+	[ANYVERBS_NAMES_ACCESS] = SET(access_flags),
+	[ANYVERBS_NAMES_QP_ATTR_MASK] = SET(qp_attr_mask),
+	[ANYVERBS_NAMES_QP_INIT_MASK] = SET(qp_init_mask),
+	[ANYVERBS_NAMES_QP_CREATE_FLAGS] = SET(qp_create_flags),
+	[ANYVERBS_NAMES_SEND_OPS] = SET(send_ops),
+	[ANYVERBS_NAMES_SEND_FLAGS] = SET(send_flags),
+	[ANYVERBS_NAMES_CQ_WC_FLAGS] = SET(cq_wc_flags),
+	[ANYVERBS_NAMES_CQ_FLAGS] = SET(cq_flags),
+	[ANYVERBS_NAMES_DEVICE_CAPS] = SET(device_caps),
+};
+
+static const char *find_name(enum anyverbs_names set, uint64_t value)
+{
+	if ((size_t)set >= ARRAY_SIZE(sets))
+		return NULL;
+	for (size_t i = 0; i < sets[set].count; i++)
+		if (sets[set].names[i].value == value)
+			return sets[set].names[i].text;
+	return NULL;
+}
+
+const char *anyverbs_name(enum anyverbs_names set, uint64_t value)
+{
+	const char *name = find_name(set, value);
+
+	return name ? name : "unknown";
+}
+
+struct anyverbs_text anyverbs_flag_names(enum anyverbs_names set, uint64_t flags)
+{
+	struct anyverbs_text text = { "" };
+	const char *separator = "";
+
+	for (uint64_t bit = 1; bit; bit <<= 1) {
+		const char *name = flags & bit ? find_name(set, bit) : NULL;
+
+		if (name) {
+			text_append(&text, "%s%s", separator, name);
+			separator = " | ";
+			flags &= ~bit;
+		}
+	}
+	if (flags || !text.text[0])
+		text_append(&text, "%s%#" PRIx64, separator, flags);
+	return text;
+}
+
+struct anyverbs_text anyverbs_gid_text(const union ibv_gid *gid)
+{
+	struct anyverbs_text text = { "" };
+
+	if (gid_is_ipv4(gid))
+		inet_ntop(AF_INET, &gid->raw[12], text.text, sizeof(text.text));
+	else
+		inet_ntop(AF_INET6, gid, text.text, sizeof(text.text));
+	return text;
+}
