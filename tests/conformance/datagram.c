@@ -187,6 +187,20 @@ static union ibv_gid group_gid(void)
 	return gid;
 }
 
+/* rxe hears a group only if the IP stack has joined it, which librdmacm would see to. */
+static REMOTE(int, join_in_ip_stack, union ibv_gid, gid)
+{
+	struct ip_mreq request;
+	int fd;
+
+	if (strncmp(ibv_get_device_name(end->context->device), "rxe", 3) != 0)
+		return 0;
+	memcpy(&request.imr_multiaddr, gid.raw + 12, 4);
+	memcpy(&request.imr_interface, end->gid.raw + 12, 4);
+	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	return setsockopt(fd, IPPROTO_IP, IP_ADD_MEMBERSHIP, &request, sizeof(request));
+}
+
 static REMOTE(int, set_member, struct ibv_qp *, qp, union ibv_gid, gid, bool, member)
 {
 	return member ? ibv_attach_mcast(qp, &gid, 0) : ibv_detach_mcast(qp, &gid, 0);
@@ -207,7 +221,9 @@ TEST(multicast_reaches_each_member_once, UD)
 		OK(set_member(end_of(members[i]), members[i].ibv, gid, true));
 	}
 	OK(set_member(far, members[0].ibv, gid, true));
+	OK(join_in_ip_stack(far, gid));
 	path.grh.dgid = gid;
+	path.grh.hop_limit = 1;
 	sender.ah = ah_new(near, path);
 	sender.peer_number = 0xffffff;
 	succeed(&sender, send_of(1, source));

@@ -168,24 +168,35 @@ TEST(srq_size, SRQ)
 	KEEP(ibv_create_srq(near->pd, &attr));
 }
 
-TEST(read_depth, RC | IB)
+/* @depth is the member of @attr that the step into @state sets, and @limit its largest value. */
+static void expect_depth_limit(enum ibv_qp_state state, struct ibv_qp_attr *attr, uint8_t *depth,
+			       int limit)
 {
 	struct qp a = qp_new(near), b = qp_new(far);
-	struct ibv_qp_attr attr;
-	int mask;
+	int mask = qp_step_attributes(&a, &b, state, attr);
 
-	need("small-read-depth", max(near->device.max_qp_rd_atom, near->device.max_qp_init_rd_atom) < 255);
-	qp_advance(&a, &b, IBV_QPS_INIT);
-	mask = qp_step_attributes(&a, &b, IBV_QPS_RTR, &attr);
-	attr.max_dest_rd_atomic = near->device.max_qp_rd_atom + 1;
-	REFUSED(ibv_modify_qp(a.ibv, &attr, mask), EINVAL, "rd_atom");
-	attr.max_dest_rd_atomic--;
-	OK(ibv_modify_qp(a.ibv, &attr, mask));
-	mask = qp_step_attributes(&a, &b, IBV_QPS_RTS, &attr);
-	attr.max_rd_atomic = near->device.max_qp_init_rd_atom + 1;
-	REFUSED(ibv_modify_qp(a.ibv, &attr, mask), EINVAL, "rd_atom");
-	attr.max_rd_atomic--;
-	OK(ibv_modify_qp(a.ibv, &attr, mask));
+	qp_advance(&a, &b, state - 1);
+	*depth = limit + 1;
+	if (limit < UINT8_MAX)
+		REFUSED(ibv_modify_qp(a.ibv, attr, mask), EINVAL, "rd_atom");
+	*depth = min(limit, UINT8_MAX);
+	OK(ibv_modify_qp(a.ibv, attr, mask));
+}
+
+TEST(responder_depth, RC | IB)
+{
+	struct ibv_qp_attr attr;
+
+	expect_depth_limit(IBV_QPS_RTR, &attr, &attr.max_dest_rd_atomic,
+			   near->device.max_qp_rd_atom);
+}
+
+TEST(initiator_depth, RC | IB)
+{
+	struct ibv_qp_attr attr;
+
+	expect_depth_limit(IBV_QPS_RTS, &attr, &attr.max_rd_atomic,
+			   near->device.max_qp_init_rd_atom);
 }
 
 TEST(many_connections, RC)

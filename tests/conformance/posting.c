@@ -4,6 +4,18 @@
 
 #define FULL "full|max_send_wr|max_recv_wr|max_wr"
 
+/* Some kernels tell how far they rounded a depth up only when they are asked again. */
+static void connect_shallow(struct qp *a, struct qp *b)
+{
+	struct ibv_qp_cap queried;
+
+	plan.cap.max_send_wr = plan.cap.max_recv_wr = 5;
+	connect_pair(a, b);
+	queried = qp_query(a).cap;
+	a->cap.max_send_wr = max(a->cap.max_send_wr, queried.max_send_wr);
+	a->cap.max_recv_wr = max(a->cap.max_recv_wr, queried.max_recv_wr);
+}
+
 TEST(only_signalled_requests_complete, RC | UC | UD)
 {
 	struct buffer source = buffer_filled(near, 8, 1), inbox = inbox_new(far, 8);
@@ -37,8 +49,7 @@ TEST(send_queue_depth, RC | IB)
 	struct buffer source = buffer_filled(near, 8, 1), inbox = buffer_new(far, 8);
 	struct qp a, b;
 
-	plan.cap.max_send_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	for (uint32_t id = 0; id < a.cap.max_send_wr; id++)
 		post(&a, send_of(id, source));
 	REFUSED(try_post(&a, send_of(999, source)), ENOMEM, FULL);
@@ -56,8 +67,7 @@ TEST(unsignalled_requests_keep_their_slots, RC)
 	struct buffer source = buffer_filled(near, 8, 1), inbox = buffer_new(far, 8);
 	struct qp a, b;
 
-	plan.cap.max_send_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	for (uint32_t id = 0; id < a.cap.max_send_wr; id++) {
 		post_recv(&b, id, inbox);
 		post(&a, unsignalled(send_of(id, source)));
@@ -72,8 +82,7 @@ TEST(slots_stay_taken_until_polled, RC)
 	struct buffer source = buffer_filled(near, 8, 1), inbox = buffer_new(far, 8);
 	struct qp a, b;
 
-	plan.cap.max_send_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	for (uint32_t id = 0; id < a.cap.max_send_wr; id++) {
 		post_recv(&b, id, inbox);
 		post(&a, send_of(id, source));
@@ -90,8 +99,7 @@ TEST(one_completion_frees_the_slots_before_it, RC | UC)
 	struct buffer source = buffer_filled(near, 8, 1), target = buffer_new(far, 8);
 	struct qp a, b;
 
-	plan.cap.max_send_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	for (int round = 0; round < 5; round++) {
 		for (uint32_t i = 1; i < a.cap.max_send_wr; i++)
 			post(&a, unsignalled(write_of(999, source, target)));
@@ -122,8 +130,7 @@ TEST(receive_queue_depth, RC | UD)
 {
 	struct qp a, b;
 
-	plan.cap.max_recv_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	expect_receive_depth(&a, &b, a.cap.max_recv_wr);
 }
 
@@ -231,8 +238,7 @@ TEST(chain_longer_than_the_queue, RC | IB)
 	struct work works[128];
 	struct qp a, b;
 
-	plan.cap.max_send_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	CHECK(a.cap.max_send_wr + 2 <= ARRAY_SIZE(works));
 	for (uint32_t id = 0; id < a.cap.max_send_wr + 2; id++)
 		works[id] = send_of(id, source);
@@ -284,8 +290,7 @@ TEST(batch_longer_than_the_queue_posts_nothing, RC)
 	struct qp a, b;
 
 	plan.post_wr = true;
-	plan.cap.max_send_wr = 5;
-	connect_pair(&a, &b);
+	connect_shallow(&a, &b);
 	CHECK(a.cap.max_send_wr < ARRAY_SIZE(works));
 	for (uint32_t id = 0; id <= a.cap.max_send_wr; id++)
 		works[id] = send_of(id, source);

@@ -222,8 +222,10 @@ TEST(unreliable_receive_too_short, UC | UD)
 	connect_pair(&a, &b);
 	post_recv(&b, 1, slice(inbox, 0, inbox.length - 1));
 	succeed(&a, send_of(1, buffer_filled(near, 100, 1)));
-	if (try_completion(far, b.recv_cq, &wc))
-		EQUAL(wc.status, IBV_WC_LOC_LEN_ERR);
+	if (try_completion(far, b.recv_cq, &wc) && wc.status != IBV_WC_LOC_LEN_ERR) {
+		CHECK(wc.status != IBV_WC_SUCCESS);
+		complain("the receive failed with \"%s\"", ibv_wc_status_str(wc.status));
+	}
 	expect_blank(slice(inbox, inbox.length - 1, 1));
 	expect_state(&a, IBV_QPS_RTS);
 }

@@ -60,10 +60,8 @@ TEST(bad_ranges, ALONE)
 	char *pages = mmap(NULL, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	CHECK(pages != MAP_FAILED);
-	OK(mprotect(pages + 3 * page, page, PROT_NONE));
 	OK(mprotect(pages + 4 * page, page, PROT_READ));
 	REFUSED_NULL(ibv_reg_mr(near->pd, NULL, page, access), EFAULT, words);
-	REFUSED_NULL(ibv_reg_mr(near->pd, pages + 3 * page, 1, 0), EFAULT, "read|map|access");
 	REFUSED_NULL(ibv_reg_mr(near->pd, pages + 4 * page, 1, access), EFAULT, "writ|read-only");
 	REFUSED_NULL(ibv_reg_mr(near->pd, pages, SIZE_MAX - page, access), ANY_ERROR,
 		     "length|size|range|wrap");
@@ -72,6 +70,14 @@ TEST(bad_ranges, ALONE)
 	REFUSED_NULL(ibv_reg_mr(near->pd, pages, page + 1, access), EFAULT, words);
 	OK(ibv_dereg_mr(MADE(ibv_reg_mr(near->pd, pages, page, access))));
 	OK(munmap(pages, 5 * page));
+}
+
+TEST(unreadable_memory, ALONE)
+{
+	void *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	CHECK(page != MAP_FAILED);
+	REFUSED_NULL(ibv_reg_mr(near->pd, page, 1, 0), EFAULT, "read|map|access");
 }
 
 TEST(read_only_memory_is_a_source, RC)

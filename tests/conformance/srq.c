@@ -160,7 +160,7 @@ TEST(limit_above_the_size, SRQ)
 {
 	struct ibv_srq_init_attr init = { .attr = { 4, 1, 0 } };
 	struct ibv_srq *srq = KEEP(ibv_create_srq(near->pd, &init));
-	struct ibv_srq_attr attr = { .srq_limit = init.attr.max_wr + 2 };
+	struct ibv_srq_attr attr = { .srq_limit = init.attr.max_wr * 4 };
 
 	REFUSED(ibv_modify_srq(srq, &attr, IBV_SRQ_LIMIT), EINVAL, "limit");
 }

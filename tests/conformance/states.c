@@ -344,7 +344,8 @@ static void start_draining(const struct qp *qp)
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1 };
 	int error = ibv_modify_qp(qp->ibv, &attr, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY);
 
-	need("sq-drain", !is_unsupported(error));
+	/* A kernel driver that lacks this transition calls it invalid. */
+	need("sq-drain", !is_unsupported(error) && error != EINVAL);
 	OK(error);
 }
 

@@ -43,22 +43,37 @@ void note(const char *format, ...)
 	va_end(arguments);
 }
 
-void give_up(const char *format, ...)
+static PRINTF(1, 0) void report(const char *format, va_list arguments)
 {
-	va_list arguments;
-
 	if (in_agent)
 		fputs("far end: ", stderr);
 	else if (test_file)
 		fprintf(stderr, "%s:%d: ", basename(test_file), test_line);
 	if (*current_case)
 		fprintf(stderr, "[%s] ", current_case);
-	va_start(arguments, format);
 	vfprintf(stderr, format, arguments);
-	va_end(arguments);
 	if (helper_file)
 		fprintf(stderr, " (last check: %s:%d)", basename(helper_file), helper_line);
 	fputc('\n', stderr);
+}
+
+void complain(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	report(format, arguments);
+	va_end(arguments);
+	current->inexact = true;
+}
+
+void give_up(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	report(format, arguments);
+	va_end(arguments);
 	if (in_cmocka && !in_agent)
 		fail();
 	_exit(1);
@@ -104,10 +119,15 @@ void check_equal(const char *text, uint64_t value, uint64_t expected)
 			(unsigned long long)expected);
 }
 
+void give_up_on(const char *call, int error)
+{
+	give_up("%s failed: %s. %s", call, strerror(error), reason());
+}
+
 void check_success(const char *text, long result)
 {
 	if (result)
-		give_up("%s failed: %s. %s", text, strerror(result > 0 ? result : errno), reason());
+		give_up_on(text, result > 0 ? result : errno);
 }
 
 /* Provokes an unrelated failure, so that an earlier reason cannot pass for the next one. */

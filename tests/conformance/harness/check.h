@@ -48,6 +48,8 @@ void test_register(const struct test *test);
 extern unsigned int transport;
 
 _Noreturn void give_up(const char *format, ...) PRINTF(1, 2);
+/* Fails the test for a wrong error status, but lets it check the rest. */
+void complain(const char *format, ...) PRINTF(1, 2);
 /* Names the case that a loop has reached, for the report of a failure. */
 void note(const char *format, ...) PRINTF(1, 2);
 /* Skips the test unless the device has @capability. */
@@ -55,6 +57,7 @@ void need(const char *capability, bool present);
 
 void mark_line(const char *file, int line);
 void check_equal(const char *text, uint64_t value, uint64_t expected);
+_Noreturn void give_up_on(const char *call, int error);
 void check_success(const char *text, long result);
 void check_refusal(const char *text, int error, int expected, const char *words);
 void forget_reason(void);
@@ -69,7 +72,7 @@ void forget_reason(void);
 	({                                            \
 		__auto_type made = (call);            \
 		if (!made)                            \
-			MARKED(check_success(#call, -1)); \
+			MARKED(give_up_on(#call, errno)); \
 		made;                                 \
 	})
 

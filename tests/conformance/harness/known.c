@@ -9,7 +9,7 @@
 
 static const char *const keywords[] = {
 	[PASSES] = "passes", [FAILS] = "fails", [VARIES] = "varies",
-	[HARMS] = "harms",   [LACKS] = "lacks",
+	[INEXACT] = "inexact", [HARMS] = "harms",   [LACKS] = "lacks",
 };
 
 static char tags[16][64];

@@ -2,6 +2,7 @@
 /* Buffers in each kind of memory, with guard bytes around them and patterns inside. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "runner.h"
 
@@ -74,16 +75,29 @@ static DEVICE_MEMORY size_t match_pattern(const uint8_t *data, size_t length, un
 	return i;
 }
 
+int temporary_file(char path[PATH_MAX])
+{
+	const char *folder = getenv("TMPDIR");
+	int fd;
+
+	snprintf(path, PATH_MAX, "%s/conformance-XXXXXX",
+		 folder && !access(folder, W_OK) ? folder : "/tmp");
+	fd = mkostemp(path, O_CLOEXEC);
+	CHECK(fd >= 0);
+	OK(fchmod(fd, 0644));
+	return fd;
+}
+
 static uint8_t *map_memory(struct allocation *allocation, size_t size, enum memory_kind kind)
 {
 	int flags = kind == MEMORY_PRIVATE_FILE ? MAP_PRIVATE : MAP_SHARED;
-	char path[] = "/tmp/conformance-XXXXXX";
+	char path[PATH_MAX];
 
 	if (kind == MEMORY_SHARED) {
 		flags |= MAP_ANONYMOUS;
 	} else {
 		allocation->fd = kind == MEMORY_MEMFD ? memfd_create("buffer", MFD_CLOEXEC)
-						      : mkostemp(path, O_CLOEXEC);
+						      : temporary_file(path);
 		CHECK(allocation->fd >= 0);
 		if (kind != MEMORY_MEMFD)
 			OK(unlink(path));

@@ -79,10 +79,10 @@ REMOTE(struct ibv_cq *, cq_new, struct plan, how, struct ibv_comp_channel *, cha
 		.channel = channel,
 		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
 			    IBV_WC_EX_WITH_SRC_QP | IBV_WC_EX_WITH_SLID | IBV_WC_EX_WITH_SL |
-			    IBV_WC_EX_WITH_DLID_PATH_BITS | how.more_wc_flags,
+			    IBV_WC_EX_WITH_DLID_PATH_BITS,
 	};
 
-	if (options.poll_ex || how.more_wc_flags)
+	if (options.poll_ex)
 		return ibv_cq_ex_to_cq(KEEP(ibv_create_cq_ex(end->context, &attr)));
 	return KEEP(ibv_create_cq(end->context, how.cq_size, end, channel, 0));
 }
@@ -98,22 +98,26 @@ REMOTE(struct ibv_xrcd *, xrcd_new, int, fd)
 	return KEEP(ibv_open_xrcd(end->context, &attr));
 }
 
-static void add_srq(struct qp *qp, const struct plan *how)
+REMOTE(struct ibv_srq *, srq_new, struct plan, how, struct ibv_pd *, pd, struct ibv_xrcd *, xrcd,
+       struct ibv_cq *, cq)
 {
+	struct ibv_srq_init_attr basic = { .attr = { how.cap.max_recv_wr, how.cap.max_recv_sge, 0 } };
 	struct ibv_srq_init_attr_ex attr = {
-		.attr = { .max_wr = how->cap.max_recv_wr, .max_sge = how->cap.max_recv_sge },
-		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
-		.srq_type = IBV_SRQT_BASIC,
-		.pd = how->pd,
+		.attr = basic.attr,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
+			     IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = pd,
+		.xrcd = xrcd,
+		.cq = cq,
 	};
 
-	if (how->xrcd) {
-		attr.comp_mask |= IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
-		attr.srq_type = IBV_SRQT_XRC;
-		attr.xrcd = how->xrcd;
-		attr.cq = qp->recv_cq;
-	}
-	qp->srq = how->srq ? how->srq : KEEP(ibv_create_srq_ex(how->pd->context, &attr));
+	return KEEP(xrcd ? ibv_create_srq_ex(end->context, &attr) : ibv_create_srq(pd, &basic));
+}
+
+static void add_srq(struct qp *qp, const struct plan *how)
+{
+	qp->srq = how->srq ? how->srq : srq_new(end_of(*qp), *how, how->pd, how->xrcd, qp->recv_cq);
 	if (how->xrcd)
 		OK(ibv_get_srq_num(qp->srq, &qp->srq_number));
 }
@@ -172,7 +176,7 @@ static REMOTE(struct qp, qp_make, struct plan, how, enum ibv_qp_type, type)
 		qp.number = KEEP(qp.ibv)->qp_num;
 		qp.cap = attr.cap;
 	} else if (!how.post_wr || !is_unsupported(errno)) {
-		check_success("ibv_create_qp_ex", -1);
+		give_up_on("ibv_create_qp_ex", errno);
 	}
 	return qp;
 }
@@ -182,7 +186,7 @@ struct qp qp_new(struct end *end)
 	enum ibv_qp_type xrc_type = end == near ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV;
 	struct qp qp = qp_make(end, plan, transport == XRC ? xrc_type : qp_type());
 
-	need(plan.more_send_ops ? "send-ops" : "post-wr", qp.ibv);
+	need(plan.more_send_ops ? plan.more_capability : "post-wr", qp.ibv);
 	return qp;
 }
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The agent: a second process that holds the far end and runs functions on request. */
-#include <limits.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/uio.h>

@@ -8,6 +8,7 @@
 enum expectation {
 	PASSES,
 	FAILS,
+	INEXACT,
 	VARIES,
 	HARMS,
 };
@@ -18,7 +19,8 @@ struct run {
 	unsigned int transport;
 	char name[96];
 	enum expectation expectation;
-	char lacking[32];
+	char lacking[48];
+	bool inexact;
 	pid_t pid;
 	int log;
 	uint64_t started_us;

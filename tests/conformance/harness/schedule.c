@@ -37,7 +37,7 @@ static void start(struct run *run, const sigset_t *mask)
 	signal(SIGPIPE, SIG_IGN);
 	dup2(run->log, STDOUT_FILENO);
 	dup2(run->log, STDERR_FILENO);
-	if (run->expectation == FAILS || run->expectation == VARIES)
+	if (run->expectation == FAILS)
 		options.patience_ms = KNOWN_FAILURE_PATIENCE_MS;
 	if (run_in_cmocka(run))
 		_exit(1);
@@ -65,23 +65,21 @@ static void show_log(const struct run *run)
 
 static void judge(const struct run *run, int status)
 {
+	enum expectation outcome = status ? FAILS : run->inexact ? INEXACT : PASSES;
 	const char *verdict = "ok";
 	int *tally = &passed;
 
-	if (status && run->expectation == PASSES) {
-		verdict = "FAILED";
-		tally = &wrong;
-	} else if (!status && *run->lacking) {
+	if (!status && *run->lacking) {
 		bool allowed = !options.pin_skips || known_to_lack(run->lacking);
 
 		verdict = allowed ? "skipped" : "LOST";
 		tally = allowed ? &skipped : &wrong;
-	} else if (status) {
+	} else if (outcome != run->expectation && run->expectation != VARIES) {
+		verdict = outcome == PASSES ? "PASSED, though listed as differing:" : "FAILED";
+		tally = &wrong;
+	} else if (outcome != PASSES) {
 		verdict = "known";
 		tally = &known;
-	} else if (run->expectation == FAILS) {
-		verdict = "PASSED, but is listed as failing:";
-		tally = &wrong;
 	}
 	++*tally;
 	if (tally != &wrong && !options.verbose)
@@ -92,7 +90,7 @@ static void judge(const struct run *run, int status)
 	if (WIFSIGNALED(status))
 		printf(": %s", WTERMSIG(status) == SIGKILL ? "hung" : strsignal(WTERMSIG(status)));
 	putchar('\n');
-	if (status)
+	if (outcome != PASSES)
 		show_log(run);
 }
 

@@ -10,6 +10,7 @@
 #define CONFORMANCE_SUITE_H
 
 #include <infiniband/verbs.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -136,6 +137,8 @@ struct buffer {
 
 /* Local write, and every remote right that the device has. */
 unsigned int full_access(void);
+/* Creates a file that any user may open, and leaves its name in @path. */
+int temporary_file(char path[PATH_MAX]);
 /* Memory that is not registered yet. Every byte of new memory is BLANK. */
 struct buffer memory_new(struct end *end, size_t length, enum memory_kind kind);
 struct buffer registered(struct buffer memory, struct ibv_pd *pd, unsigned int access);
@@ -178,8 +181,9 @@ struct plan {
 	bool with_channel;
 	bool with_srq;
 	bool post_wr;
+	/* Operations beyond the usual ones, and the capability that they make up. */
 	uint64_t more_send_ops;
-	uint64_t more_wc_flags;
+	const char *more_capability;
 	/* Objects of the QP's end to use instead of new ones. */
 	struct ibv_pd *pd;
 	struct ibv_cq *send_cq;
@@ -224,6 +228,9 @@ struct ibv_ah_attr path_between(const struct end *from, const struct end *to);
 struct ibv_ah *ah_new(struct end *end, struct ibv_ah_attr path);
 struct ibv_cq *cq_new(struct end *end, struct plan how, struct ibv_comp_channel *channel);
 struct ibv_xrcd *xrcd_new(struct end *end, int fd);
+/* With @xrcd it is an XRC SRQ, which completes to @cq. */
+struct ibv_srq *srq_new(struct end *end, struct plan how, struct ibv_pd *pd, struct ibv_xrcd *xrcd,
+			struct ibv_cq *cq);
 struct qp qp_new(struct end *end);
 /* Fills in what the step into @state requires, and returns the mask. */
 int qp_step_attributes(const struct qp *qp, const struct qp *peer, enum ibv_qp_state state,

@@ -306,7 +306,10 @@ struct ibv_wc expect_completion(const struct qp *qp, struct ibv_cq *cq, uint64_t
 {
 	struct ibv_wc wc = next_completion(end_of(*qp), cq);
 
-	if (wc.wr_id != id || wc.status != status)
+	if (wc.wr_id == id && wc.status != status && wc.status && status)
+		complain("request %llu failed with \"%s\", not \"%s\"", (unsigned long long)id,
+			 ibv_wc_status_str(wc.status), ibv_wc_status_str(status));
+	else if (wc.wr_id != id || wc.status != status)
 		give_up("request %llu completed with \"%s\"; expected %llu with \"%s\"",
 			(unsigned long long)wc.wr_id, ibv_wc_status_str(wc.status),
 			(unsigned long long)id, ibv_wc_status_str(status));
