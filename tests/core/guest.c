@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The core on a real kernel, as root with rxe0 at 192.0.2.2: what no fake can vouch for. */
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tests/core/checks.h"
+
+#define NOBODY 65534
+#define IPV4_GID 1
+
+static char memory[4096];
+
+static int open_rig(void **state)
+{
+	static struct rig rig;
+
+	rig_open(&rig, "rxe0");
+	*state = &rig;
+	return 0;
+}
+
+static int close_rig(void **state)
+{
+	rig_close(*state);
+	return 0;
+}
+
+/* Creates, connects, uses and destroys a QP that writes to itself. */
+static void write_to_self(void *argument)
+{
+	struct rig *rig = argument;
+	struct ibv_mr *mr = made(ibv_reg_mr(rig->pd, memory, sizeof(memory),
+					    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+	struct ibv_cq *cq = made(ibv_create_cq(rig->context, 4, NULL, NULL, 0));
+	struct ibv_qp_init_attr init = rig_qp_attr(&(struct rig){ .cq = cq }, IBV_QPT_RC);
+	struct ibv_qp *qp = made(ibv_create_qp(rig->pd, &init));
+	struct ibv_qp_attr attr = path_attr(IPV4_GID);
+	struct ibv_sge sge = { (uintptr_t)memory, 16, mr->lkey };
+	struct ibv_send_wr wr = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_RDMA_WRITE,
+		.send_flags = IBV_SEND_SIGNALED,
+		.wr.rdma = { (uintptr_t)memory + 100, mr->rkey },
+	};
+	struct ibv_send_wr *bad_wr;
+	struct ibv_wc wc;
+	int count;
+
+	memset(memory, 0, sizeof(memory));
+	snprintf(memory, 16, "from %d", getpid());
+	attr.dest_qp_num = qp->qp_num;
+	attr.timeout = 20;
+	connect_qp(qp, attr);
+	assert_ok(ibv_post_send(qp, &wr, &bad_wr));
+	while (!(count = ibv_poll_cq(cq, 1, &wc)))
+		usleep(1000);
+	assert_true(count == 1 && wc.status == IBV_WC_SUCCESS);
+	assert_string_equal(memory + 100, memory);
+	assert_ok(ibv_query_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV, &init));
+	assert_int_equal(attr.qp_state, IBV_QPS_RTS);
+	assert_string_equal(anyverbs_gid_text(&attr.ah_attr.grh.dgid).text, "192.0.2.2");
+	assert_ok(ibv_destroy_qp(qp) || ibv_destroy_cq(cq) || ibv_dereg_mr(mr));
+}
+
+/* Without this, the tests below would pass on a kernel that never needed the ioctl. */
+static void assert_write_is_refused(struct rig *rig)
+{
+	assert_true(write(rig->context->cmd_fd, memory, 1) < 0 && errno == EACCES);
+}
+
+static void work_and_close(void *argument)
+{
+	struct rig *rig = argument;
+
+	assert_write_is_refused(rig);
+	write_to_self(rig);
+	assert_ok(ibv_close_device(rig->context));
+}
+
+static void a_forked_child_keeps_working(void **state)
+{
+	struct rig *rig = *state;
+
+	in_child(work_and_close, rig);
+	/* Its close took nothing from us. */
+	connect_qp(rig->qp, path_attr(IPV4_GID));
+	write_to_self(rig);
+}
+
+static void drop_privileges(void *unused)
+{
+	struct rig rig;
+
+	rig_open(&rig, "rxe0");
+	assert_int_equal(setgid(NOBODY) | setuid(NOBODY), 0);
+	assert_write_is_refused(&rig);
+	write_to_self(&rig);
+	rig_close(&rig);
+}
+
+static void dropped_privileges_keep_working(void **state)
+{
+	in_child(drop_privileges, NULL);
+}
+
+static void write_other_half(void *page)
+{
+	((char *)page)[3000] = 1;
+}
+
+static void half_a_page_survives_a_fork(void **state)
+{
+	char *page = made(aligned_alloc(4096, 4096));
+	struct ibv_mr *mr;
+
+	assert_ok(ibv_fork_init());
+	assert_int_equal(ibv_is_fork_initialized(), IBV_FORK_UNNEEDED);
+	mr = made(ibv_reg_mr(((struct rig *)*state)->pd, page, 2048, IBV_ACCESS_LOCAL_WRITE));
+	in_child(write_other_half, page);
+	assert_ok(ibv_dereg_mr(mr));
+	free(page);
+}
+
+static void netlink_and_sysfs_agree(void **state)
+{
+	struct ibv_device *by_netlink = ((struct rig *)*state)->context->device;
+	struct rig rig;
+
+	/* The same folder, by a name that rules netlink out. */
+	setenv("SYSFS_PATH", "/sys/.", 1);
+	rig_open(&rig, "rxe0");
+	unsetenv("SYSFS_PATH");
+	assert_true(ibv_get_device_index(by_netlink) >= 0);
+	assert_int_equal(ibv_get_device_index(rig.context->device), -1);
+	assert_string_equal(rig.context->device->dev_name, by_netlink->dev_name);
+	assert_int_equal(rig.context->device->node_type, by_netlink->node_type);
+	assert_int_equal(ibv_get_device_guid(rig.context->device), ibv_get_device_guid(by_netlink));
+	write_to_self(&rig);
+	rig_close(&rig);
+}
+
+static void pin_too_much(void *argument)
+{
+	struct rig *rig = argument;
+	char *pages =
+		mmap(NULL, 64 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_mr *mr;
+
+	limit_locked_memory(65536);
+	mr = made(ibv_reg_mr(rig->pd, pages, 8192, 0));
+	assert_no(ibv_reg_mr(rig->pd, pages, 64 << 20, 0), ENOMEM, "pins 67108864 bytes",
+		  "8192 are pinned", "is 65536 bytes");
+	assert_ok(ibv_dereg_mr(mr));
+	limit_locked_memory(0);
+	assert_no(ibv_reg_mr(rig->pd, pages, 8, 0), EPERM, "RLIMIT_MEMLOCK is 0");
+}
+
+static void real_refusals_are_explained(void **state)
+{
+	struct rig *rig = *state;
+	char *pages = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct ibv_qp_attr attr = path_attr(100);
+
+	assert_ok(move_qp(rig->qp, attr, IBV_QPS_INIT, MASK_INIT));
+	assert_errno(move_qp(rig->qp, attr, IBV_QPS_RTR, MASK_RTR), ENODATA, "sgid_index is 100",
+		     "1 (192.0.2.2, RoCE v2)");
+	attr.ah_attr.is_global = 0;
+	assert_errno(move_qp(rig->qp, attr, IBV_QPS_RTR, MASK_RTR), EINVAL, "ah_attr.is_global");
+	assert_errno(move_qp(rig->qp, path_attr(0), IBV_QPS_RTR, MASK_RTR), EINVAL,
+		     "both must be IPv4");
+	assert_no(ibv_reg_mr(rig->pd, pages, 8192, IBV_ACCESS_LOCAL_WRITE), EFAULT, "read-only");
+	munmap(pages + 4096, 4096);
+	assert_no(ibv_reg_mr(rig->pd, pages, 8192, 0), EFAULT, "offset 4096", "not mapped");
+	munmap(pages, 4096);
+	assert_no(ibv_reg_dmabuf_mr(rig->pd, 0, 8, 0, 0, 0), EOPNOTSUPP, "REG_DMABUF_MR");
+	in_child(pin_too_much, rig);
+}
+
+static void an_imported_context_shares_objects(void **state)
+{
+	struct rig *rig = *state, view = { 0 };
+	struct ibv_mr *original = made(ibv_reg_mr(rig->pd, memory, 100, 0));
+	struct ibv_mr *mr;
+
+	view.context = made(ibv_import_device(dup(rig->context->cmd_fd)));
+	view.pd = made(ibv_import_pd(view.context, rig->pd->handle));
+	mr = made(ibv_import_mr(view.pd, original->handle));
+	assert_int_equal(mr->lkey, original->lkey);
+	assert_no(ibv_import_mr(view.pd, 9999), ENOENT, "mr_handle 9999");
+	write_to_self(&view);
+	ibv_unimport_mr(mr);
+	ibv_unimport_pd(view.pd);
+	assert_ok(ibv_close_device(view.context) || ibv_dereg_mr(original));
+}
+
+static void ethernet_addresses_are_resolved(void **state)
+{
+	struct ibv_context *context = ((struct rig *)*state)->context;
+	struct ibv_ah_attr attr = path_attr(IPV4_GID).ah_attr;
+	uint8_t mac[ETHERNET_LL_SIZE];
+	union ibv_gid link_local;
+	uint16_t vlan;
+
+	/* The link-local GID is made from the interface's own MAC address. */
+	assert_ok(ibv_query_gid(context, 1, 0, &link_local));
+	assert_ok(ibv_resolve_eth_l2_from_gid(context, &attr, mac, &vlan));
+	assert_memory_equal(mac + 3, link_local.raw + 13, 3);
+	assert_int_equal(vlan, 0xffff);
+	memcpy(attr.grh.dgid.raw + 12, (uint8_t[]){ 239, 129, 2, 3 }, 4);
+	assert_ok(ibv_resolve_eth_l2_from_gid(context, &attr, mac, NULL));
+	assert_memory_equal(mac, "\x01\x00\x5e\x01\x02\x03", sizeof(mac));
+}
+
+static int count_device_mappings(void)
+{
+	FILE *maps = made(fopen("/proc/self/maps", "re"));
+	char line[512];
+	int count = 0;
+
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, "/infiniband/") != NULL;
+	fclose(maps);
+	return count;
+}
+
+static void closing_returns_mappings_and_descriptors(void **state)
+{
+	int mappings = count_device_mappings(), descriptors = count_descriptors();
+	struct rig rig;
+
+	rig_open(&rig, "rxe0");
+	assert_true(count_device_mappings() > mappings);
+	assert_ok(ibv_close_device(rig.context));
+	assert_errno(ibv_destroy_cq(rig.cq), ENODEV, "closed");
+	assert_int_equal(count_device_mappings(), mappings);
+	assert_int_equal(count_descriptors(), descriptors);
+}
+
+static void only_the_needed_provider_is_loaded(void **state)
+{
+	FILE *maps = made(fopen("/proc/self/maps", "re"));
+	char line[512];
+
+	while (fgets(line, sizeof(line), maps))
+		if (strstr(line, "/lib/anyverbs/"))
+			assert_says(line, "/rxe.so");
+	fclose(maps);
+}
+
+#define TEST(test) cmocka_unit_test_setup_teardown(test, open_rig, close_rig)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(only_the_needed_provider_is_loaded),
+		TEST(a_forked_child_keeps_working),
+		TEST(dropped_privileges_keep_working),
+		TEST(half_a_page_survives_a_fork),
+		TEST(netlink_and_sysfs_agree),
+		TEST(real_refusals_are_explained),
+		TEST(an_imported_context_shares_objects),
+		TEST(ethernet_addresses_are_resolved),
+		TEST(closing_returns_mappings_and_descriptors),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
