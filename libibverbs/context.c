@@ -7,7 +7,7 @@
 
 #include "libibverbs/core.h"
 
-/* Contexts that were closed with objects left. Under state_lock; keeps leak checkers content. */
+/* Contexts that were closed with objects or readers left. Under state_lock; keeps leak checkers content. */
 static struct context *volatile closed_contexts;
 
 static void install_tables(struct context *context)
@@ -68,18 +68,21 @@ static struct context *context_new(struct device *device)
 	return context;
 }
 
-static void close_descriptors(struct context *context)
+/* Returns false if a thread still waits for an event of a software device. */
+static bool close_descriptors(struct context *context)
 {
 	struct ibv_context *public = &context->verbs.context;
+bool idle = true;
 
 	if (public->async_fd >= 0 && context->device->software)
-		event_queue_destroy(&context->async);
+		idle = event_queue_destroy(&context->async);
 	else if (public->async_fd >= 0)
 		close(public->async_fd);
 	if (public->cmd_fd >= 0)
 		close(public->cmd_fd);
 	public->async_fd = -1;
-	public->cmd_fd = -1;
+public->cmd_fd = -1;
+return idle;
 }
 
 static int open_descriptor(struct context *context)
@@ -186,8 +189,7 @@ static int close_device(struct ibv_context *public)
 	objects_left = objects_release(context);
 	if (context->ops->close)
 		context->ops->close(public);
-	close_descriptors(context);
-	if (!objects_left) {
+	if (close_descriptors(context) && !objects_left) {
 		free(context->allocation);
 		return 0;
 	}

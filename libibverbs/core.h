@@ -95,8 +95,10 @@ struct object {
 	bool detached;	/* only this process's view is to go, and the kernel's object to stay */
 	bool abandoned; /* the program has let go of it; it goes with its last user */
 
-	/* Under state_lock. */
-	struct list node;
+	bool kept; /* a thread still waits on it, so its memory outlives its destroy */
+
+/* Under state_lock. */
+struct list node;
 	unsigned int users;
 	struct object *uses[OBJECT_MAX_USES];
 
@@ -173,6 +175,8 @@ void object_replace_use(void *public, void *old, void *new);
 
 /* Ends a create: lists the object and returns it, or after an @error frees it. */
 void *object_finish(void *public, int error);
+
+
 
 int object_destroy(void *public, enum kind kind, const char *name);
 /* For verbs that return nothing, and so cannot refuse: destroys it now or with its last user. */
@@ -256,10 +260,10 @@ void address_trace(const char *prefix, const struct ibv_ah_attr *attr);
 /* event.c */
 
 /* Reads one event of @size bytes from a kernel descriptor. */
-int event_read(struct ibv_context *context, int fd, void *event, size_t size);
+int event_read(int fd, void *event, size_t size);
 
-/* Gives a failed wait for an event its reason. Returns @error. */
-int event_explain(struct ibv_context *context, int error);
+/* Gives a failed wait its reason and returns @error. The context may have closed meanwhile. */
+int event_explain(const struct ibv_device *device, int error);
 
 void async_events_drop(void *public);
 /* After a successful destroy operation: drops unread events, and waits for those that were read. */

@@ -77,7 +77,7 @@ int channel_release(void *public)
 		pthread_mutex_lock(&state_lock);
 		channel->fd = -1;
 		pthread_mutex_unlock(&state_lock);
-		event_queue_destroy(queue_of(channel));
+		to_object(channel)->kept = !event_queue_destroy(queue_of(channel));
 	} else {
 		close(channel->fd);
 		channel->fd = -1;
@@ -108,7 +108,7 @@ static struct ibv_cq *next_event(struct ibv_comp_channel *channel)
 		error = event_queue_pop(queue_of(channel), &what);
 		return error ? error_pointer(error) : what.element.cq;
 	}
-	error = event_read(channel->context, channel->fd, &raw, sizeof(raw));
+	error = event_read( channel->fd, &raw, sizeof(raw));
 	if (error)
 		return error_pointer(error);
 	cq = (struct ibv_cq *)(uintptr_t)raw.cq_handle;
@@ -119,15 +119,17 @@ static struct ibv_cq *next_event(struct ibv_comp_channel *channel)
 static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **result, void **cq_context)
 {
 	int error = object_check_open(channel, KIND_CHANNEL, "channel");
-	struct ibv_cq *cq;
+	struct ibv_device *device;
+struct ibv_cq *cq;
 
-	if (error)
-		return error;
-	if (!result)
+if (error)
+return error;
+device = channel->context->device;
+if (!result)
 		return fail_null("cq");
 	cq = next_event(channel);
 	if (pointer_error(cq))
-		return event_explain(channel->context, pointer_error(cq));
+		return event_explain(device, pointer_error(cq));
 	if (ops_of(cq)->cq_event)
 		ops_of(cq)->cq_event(cq);
 	*result = cq;

@@ -54,7 +54,7 @@ int anyverbs_raise_async_event(struct ibv_context *context, const struct ibv_asy
 	return 0;
 }
 
-int event_read(struct ibv_context *context, int fd, void *event, size_t size)
+int event_read(int fd, void *event, size_t size)
 {
 	ssize_t length = read(fd, event, size);
 
@@ -65,7 +65,7 @@ int event_read(struct ibv_context *context, int fd, void *event, size_t size)
 	return 0;
 }
 
-int event_explain(struct ibv_context *context, int error)
+int event_explain(const struct ibv_device *device, int error)
 {
 	if (!error || reason_pending()[0])
 		return error;
@@ -74,14 +74,14 @@ int event_explain(struct ibv_context *context, int error)
 	if (error == -EINTR)
 		return fail(EINTR, "a signal ended the wait");
 	if (error == -EIO)
-		return fail(EIO, "%s was removed, and has no more events", context->device->name);
+		return fail(EIO, "%s was removed, and has no more events", device->name);
 	return fail(-error, "cannot read the event descriptor: %s", strerror(-error));
 }
 
 static int read_kernel_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	struct ib_uverbs_async_event_desc raw;
-	int error = event_read(context, context->async_fd, &raw, sizeof(raw));
+	int error = event_read(context->async_fd, &raw, sizeof(raw));
 
 	if (error)
 		return error;
@@ -98,9 +98,11 @@ static int read_kernel_event(struct ibv_context *context, struct ibv_async_event
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	int error = context_check_open(context);
+struct ibv_device *device;
 
-	if (error)
-		return error;
+if (error)
+return error;
+device = context->device;
 	if (!event)
 		return fail_null("event");
 	if (is_software(context))
@@ -109,7 +111,7 @@ static int get_async_event(struct ibv_context *context, struct ibv_async_event *
 		error = read_kernel_event(context, event);
 	if (!error)
 		TRACE("event_type=%s", anyverbs_name(ANYVERBS_NAMES_EVENT, event->event_type));
-	return event_explain(context, error);
+	return event_explain(device, error);
 }
 
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)

@@ -60,15 +60,22 @@ int event_queue_init(struct event_queue *queue)
 	return 0;
 }
 
-void event_queue_destroy(struct event_queue *queue)
+bool event_queue_destroy(struct event_queue *queue)
 {
 	struct event *event, *following;
+	int fd = queue->fd;
+	bool idle = true;
 
-	close(queue->fd);
-	if (inherited(queue))
-		return;
-	list_for_each_safe(event, following, &queue->events, node)
-		discard(event);
+	if (!inherited(queue)) {
+		pthread_mutex_lock(&queue->lock);
+		list_for_each_safe(event, following, &queue->events, node)
+			discard(event);
+		idle = !queue->readers;
+		queue->fd = -1;
+		pthread_mutex_unlock(&queue->lock);
+	}
+	close(fd);
+	return idle;
 }
 
 void event_queue_push(struct event_queue *queue, struct event *event)

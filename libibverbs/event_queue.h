@@ -29,7 +29,7 @@ struct event {
 struct event_queue {
 	pthread_mutex_t lock;
 	struct list events;
-	int fd;		  /* an eventfd, readable while there are events */
+	atomic_int fd; /* an eventfd, readable while there are events */
 	uint64_t signals; /* written to fd, and not known to have been read */
 	unsigned int readers;
 	unsigned int generation;
@@ -37,7 +37,12 @@ struct event_queue {
 };
 
 int event_queue_init(struct event_queue *queue);
-void event_queue_destroy(struct event_queue *queue);
+
+/*
+ * Returns false if a thread still waits on it. That goes on waiting, as it would in the kernel, and
+ * the queue's memory must stay.
+ */
+bool event_queue_destroy(struct event_queue *queue);
 
 /* Never waits. @event may be on the queue already. */
 void event_queue_push(struct event_queue *queue, struct event *event);

@@ -54,6 +54,14 @@ static int query_gid_type(struct ibv_context *context, uint8_t port, unsigned in
 
 PRIVATE(query_gid_type, ibv_query_gid_type);
 
+/* Newer releases declare this for programs, but export it as private. */
+static const char *opcode_str(enum ibv_wr_opcode opcode)
+{
+	return ibv_wr_opcode_str(opcode);
+}
+
+PRIVATE(opcode_str, ibv_wr_opcode_str);
+
 static int refuse(void)
 {
 	return anyverbs_set_error("vendor library", EOPNOTSUPP,

@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Event descriptors, and the acknowledgements that a destroy waits for. */
+#include <ctype.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <infiniband/provider.h>
@@ -117,12 +121,12 @@ static intptr_t join(pthread_t thread)
 	return (intptr_t)result;
 }
 
-static pthread_t start(void *(*body)(void *), struct rig *rig)
+static pthread_t start(void *(*body)(void *), void *argument)
 {
 	pthread_t thread;
 
 	finished = false;
-	assert_int_equal(pthread_create(&thread, NULL, body, rig), 0);
+	assert_int_equal(pthread_create(&thread, NULL, body, argument), 0);
 	return thread;
 }
 
@@ -197,6 +201,45 @@ static void a_cancelled_reader_leaves_the_channel_sound(void **state)
 	unread_events_go_with_their_object(state);
 }
 
+static void *wait_for_async_event(void *context)
+{
+	struct ibv_async_event event;
+
+	return (void *)(intptr_t)ibv_get_async_event(context, &event);
+}
+
+/* Whether @count threads are in read(), besides this one as it reads its own state. */
+static bool are_reading(int count)
+{
+	glob_t files;
+
+	assert_int_equal(glob("/proc/self/task/*/syscall", 0, NULL, &files), 0);
+	for (size_t i = 0; i < files.gl_pathc; i++) {
+		FILE *file = made(fopen(files.gl_pathv[i], "re"));
+		char line[32] = "";
+
+		if (fgets(line, sizeof(line), file) && isdigit(line[0]) && strtol(line, NULL, 10) == SYS_read)
+			count--;
+		fclose(file);
+	}
+	globfree(&files);
+	return count < 0;
+}
+
+static void readers_outlive_a_close(void **state)
+{
+	struct rig *rig = *state;
+	pthread_t threads[] = { start(wait_once, rig), start(wait_for_async_event, rig->context) };
+
+	while (!are_reading(ARRAY_SIZE(threads)))
+		usleep(1000);
+	rig_close(rig);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++) {
+		pthread_cancel(threads[i]);
+		assert_int_equal(join(threads[i]), (intptr_t)PTHREAD_CANCELED);
+	}
+}
+
 static void *read_until_the_end(void *argument)
 {
 	struct rig *rig = argument;
@@ -261,7 +304,8 @@ int main(void)
 		BOTH_TESTS(destroy_waits_for_acknowledgements),
 		SOFTWARE_TEST(a_signal_ends_a_wait_unless_it_restarts),
 		SOFTWARE_TEST(a_cancelled_reader_leaves_the_channel_sound),
-		SOFTWARE_TEST(readers_share_a_flood_until_the_unplug),
+		SOFTWARE_TEST(readers_outlive_a_close),
+SOFTWARE_TEST(readers_share_a_flood_until_the_unplug),
 		SOFTWARE_TEST(a_child_cannot_take_its_parents_events),
 	};
 
