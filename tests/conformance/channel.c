@@ -82,7 +82,8 @@ TEST(send_completions_notify, RC)
 
 	connect_with_channel();
 	for (size_t i = 0; i < 2 * ARRAY_SIZE(opcodes); i++) {
-		struct work work = rdma_of(opcodes[i / 2], i, slice(local, 0, i % 2 ? 70000 : 8), remote);
+		struct work work =
+			rdma_of(opcodes[i / 2], i, slice(local, 0, i % 2 ? 70000 : 8), remote);
 
 		note("request %zu", i);
 		post_recv(&b, i, remote);

@@ -38,7 +38,10 @@ TEST(poll_takes_no_more_than_asked, RC)
 
 TEST(shared_by_queues_and_qps, RC)
 {
-	enum { QPS = 3, EACH_WAY = 5 };
+	enum {
+		QPS = 3,
+		EACH_WAY = 5
+	};
 	struct buffer here = buffer_filled(near, 16, 1), there = buffer_filled(far, 16, 2);
 	struct ibv_cq *cq = cq_new(near, plan, NULL);
 	uint64_t next[QPS][2] = { 0 };

@@ -180,7 +180,8 @@ static union ibv_gid group_gid(void)
 	uint32_t low = htobe32(239U << 24 | (getpid() & 0x7fffff));
 
 	need("multicast", near->device.max_mcast_grp > 0);
-	need("multicast-without-a-subnet-manager", near->port.link_layer == IBV_LINK_LAYER_ETHERNET);
+	need("multicast-without-a-subnet-manager",
+	     near->port.link_layer == IBV_LINK_LAYER_ETHERNET);
 	if (uses_ipv4_header())
 		gid = (union ibv_gid){ .raw = { [10] = 0xff, [11] = 0xff } };
 	memcpy(gid.raw + 12, &low, sizeof(low));

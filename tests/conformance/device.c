@@ -77,7 +77,8 @@ TEST(gid_queries_agree, ALONE)
 		struct ibv_gid_entry entry;
 		union ibv_gid gid;
 
-		OK(ibv_query_gid_ex(near->context, table[i].port_num, table[i].gid_index, &entry, 0));
+		OK(ibv_query_gid_ex(near->context, table[i].port_num, table[i].gid_index, &entry,
+				    0));
 		OK(ibv_query_gid(near->context, table[i].port_num, table[i].gid_index, &gid));
 		CHECK(!memcmp(entry.gid.raw, table[i].gid.raw, sizeof(gid)));
 		CHECK(!memcmp(entry.gid.raw, gid.raw, sizeof(gid)));
@@ -126,7 +127,8 @@ TEST(pkey, IB)
 			ANY_ERROR, "index|key");
 }
 
-/* Returns how many descriptors are open, and with @inheritable counts only those that exec keeps. */
+/* Returns how many descriptors are open, and with @inheritable counts only those that exec keeps.
+ */
 static int count_descriptors(bool inheritable)
 {
 	DIR *folder = MADE(opendir("/proc/self/fd"));

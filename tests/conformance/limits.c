@@ -29,7 +29,8 @@ TEST(cq_size, ALONE)
 {
 	struct ibv_context *context = near->context;
 
-	REFUSED_NULL(ibv_create_cq(context, near->device.max_cqe + 1, NULL, NULL, 0), EINVAL, "cqe");
+	REFUSED_NULL(ibv_create_cq(context, near->device.max_cqe + 1, NULL, NULL, 0), EINVAL,
+		     "cqe");
 	REFUSED_NULL(ibv_create_cq(context, 0, NULL, NULL, 0), EINVAL, "cqe");
 	REFUSED_NULL(ibv_create_cq(context, -1, NULL, NULL, 0), EINVAL, "cqe");
 	REFUSED_NULL(ibv_create_cq(context, 1, NULL, NULL, context->num_comp_vectors), EINVAL,

@@ -5,8 +5,9 @@
 #include "harness/suite.h"
 
 #define SPAN ((size_t)256 << 10)
-#define ON_DEMAND \
-	(IBV_ACCESS_ON_DEMAND | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+#define ON_DEMAND                                                                  \
+	(IBV_ACCESS_ON_DEMAND | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | \
+	 IBV_ACCESS_REMOTE_READ)
 
 static struct qp a, b;
 
@@ -61,7 +62,8 @@ TEST(region_follows_new_mappings, RC)
 	struct buffer region;
 
 	set_up(false);
-	region = registered(pages_at(NULL, PROT_READ | PROT_WRITE, MAP_SHARED), near->pd, ON_DEMAND);
+	region =
+		registered(pages_at(NULL, PROT_READ | PROT_WRITE, MAP_SHARED), near->pd, ON_DEMAND);
 	expect_usable(region, 10);
 	pages_at(region.data, PROT_READ | PROT_WRITE, MAP_PRIVATE);
 	expect_usable(region, 20);

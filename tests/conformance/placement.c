@@ -92,7 +92,8 @@ TEST(flush_follows_a_write, RC)
 
 TEST(flush_needs_the_right, RC)
 {
-	post_flush(connect_for_flush(IBV_ACCESS_FLUSH_GLOBAL), IBV_FLUSH_PERSISTENT, IBV_FLUSH_RANGE);
+	post_flush(connect_for_flush(IBV_ACCESS_FLUSH_GLOBAL), IBV_FLUSH_PERSISTENT,
+		   IBV_FLUSH_RANGE);
 	expect_send(&a, 7, IBV_WC_REM_ACCESS_ERR);
 }
 

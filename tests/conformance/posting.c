@@ -136,19 +136,20 @@ TEST(receive_queue_depth, RC | UD)
 
 TEST(shared_queue_depth, RC | SRQ)
 {
-	struct ibv_srq_attr attr;
-	struct qp a, b;
+	struct ibv_srq_init_attr init = { .attr = { 5, 1, 0 } };
+	struct qp a, b = qp_new(far);
+	struct ibv_srq_attr queried = { 0 };
 
-	plan.cap.max_recv_wr = 5;
-	plan.with_srq = true;
-	connect_pair(&a, &b);
-	OK(ibv_query_srq(a.srq, &attr));
-	expect_receive_depth(&a, &b, attr.max_wr);
+	plan.srq = KEEP(ibv_create_srq(near->pd, &init));
+	a = qp_new(near);
+	qp_connect(&a, &b);
+	ibv_query_srq(a.srq, &queried);
+	expect_receive_depth(&a, &b, max(init.attr.max_wr, queried.max_wr));
 }
 
 /* The request before @bad_work goes out, and neither it nor the one after it does. */
-static void expect_stop_at(const struct qp *a, const struct qp *b, struct work bad_work, int entries,
-			   const char *words)
+static void expect_stop_at(const struct qp *a, const struct qp *b, struct work bad_work,
+			   int entries, const char *words)
 {
 	struct buffer source = buffer_filled(near, 1, 1);
 	struct work works[] = { send_of(1, source), bad_work, send_of(3, source) };
@@ -216,7 +217,9 @@ TEST(too_many_receive_entries, RC | UD)
 {
 	struct buffer inbox = inbox_new(near, 8);
 	struct ibv_sge many[256];
-	struct ibv_recv_wr wrs[] = { { 1, &wrs[1], many, 1 }, { 2, &wrs[2], many, 0 }, { 3, NULL, many, 1 } };
+	struct ibv_recv_wr wrs[] = { { 1, &wrs[1], many, 1 },
+				     { 2, &wrs[2], many, 0 },
+				     { 3, NULL, many, 1 } };
 	struct ibv_recv_wr *bad = NULL;
 	struct qp a, b;
 

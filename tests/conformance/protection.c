@@ -96,13 +96,14 @@ TEST(bad_write_never_lands, RC | UC)
 
 		connect_pair(&a, &b);
 		target = flawed(far, 16, flaw, IBV_ACCESS_REMOTE_WRITE);
+		if (transport == RC)
+			post_recv(&a, 2, source);
 		post(&a, write_of(1, source, target));
 		if (transport == UC) {
 			sent(&a, 1);
 			expect_delivery(&a, &b);
 		} else {
-			post_recv(&a, 2, source);
-			expect_state(&a, IBV_QPS_ERR);
+			expect_recv(&a, 2, IBV_WC_WR_FLUSH_ERR);
 		}
 		expect_blank(target);
 	}
@@ -125,7 +126,8 @@ static void expect_local_violations(enum ibv_wr_opcode opcode, size_t length)
 		if (!stores)
 			fill(local, 1);
 		perform(&a,
-			opcode == IBV_WR_SEND ? send_of(1, local) : rdma_of(opcode, 1, local, remote),
+			opcode == IBV_WR_SEND ? send_of(1, local)
+					      : rdma_of(opcode, 1, local, remote),
 			IBV_WC_LOC_PROT_ERR);
 		expect_explained(&a);
 		expect_blank(stores ? local : remote);
@@ -173,7 +175,8 @@ static void expect_receive_violations(size_t length)
 		connect_pair(&a, &b);
 		inbox = flawed(far, header_size() + length, flaw, IBV_ACCESS_LOCAL_WRITE);
 		post_recv(&b, 1, inbox);
-		perform(&a, send_of(1, source), transport == RC ? IBV_WC_REM_OP_ERR : IBV_WC_SUCCESS);
+		perform(&a, send_of(1, source),
+			transport == RC ? IBV_WC_REM_OP_ERR : IBV_WC_SUCCESS);
 		expect_recv(&b, 1, IBV_WC_LOC_PROT_ERR);
 		expect_state(&b, IBV_QPS_ERR);
 		/* The packets before the one that crosses the bound may have been placed. */

@@ -135,7 +135,8 @@ TEST(read_scatters, RC)
 
 	need("read-scatter", near->device.max_sge_rd >= 3);
 	connect_pair(&a, &b);
-	EQUAL(succeed(&a, with_pieces(read_of(1, to[0], buffer_filled(far, 5780, 1)), to, 3)).byte_len,
+	EQUAL(succeed(&a, with_pieces(read_of(1, to[0], buffer_filled(far, 5780, 1)), to, 3))
+		      .byte_len,
 	      5780);
 	expect_part(to[0], 1, 0);
 	expect_part(to[1], 1, 5000);
@@ -167,11 +168,14 @@ TEST(each_kind_of_memory, RC)
 	for (enum memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
 		/* Each kind meets itself or a kind of the other family, private or shared. */
 		enum memory_kind other = kind % 2 ? kind : (kind + 3) % MEMORY_KINDS;
-		struct buffer local = registered(memory_new(near, 140000, other), near->pd, full_access());
-		struct buffer remote = registered(memory_new(far, 140000, kind), far->pd, full_access());
+		struct buffer local =
+			registered(memory_new(near, 140000, other), near->pd, full_access());
+		struct buffer remote =
+			registered(memory_new(far, 140000, kind), far->pd, full_access());
 
 		for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-			note("%zu bytes, %s to %s", sizes[i], memory_names[other], memory_names[kind]);
+			note("%zu bytes, %s to %s", sizes[i], memory_names[other],
+			     memory_names[kind]);
 			move_between(&a, &b, slice(local, 0, sizes[i]), slice(remote, 0, sizes[i]));
 		}
 	}
@@ -221,7 +225,8 @@ TEST(write_lands_once, RC)
 
 TEST(more_reads_than_the_depth, RC)
 {
-	struct buffer source = buffer_filled(far, 30 * 1500, 1), target = buffer_new(near, 30 * 1500);
+	struct buffer source = buffer_filled(far, 30 * 1500, 1),
+		      target = buffer_new(near, 30 * 1500);
 	struct work works[30];
 	struct qp a, b;
 
@@ -258,7 +263,8 @@ TEST(compare_and_swap, RC | XRC | ATOMICS)
 	struct qp a, b;
 
 	connect_pair(&a, &b);
-	EQUAL(succeed(&a, swap_of(1, result, word, first ^ 1ULL << 63, 5)).opcode, IBV_WC_COMP_SWAP);
+	EQUAL(succeed(&a, swap_of(1, result, word, first ^ 1ULL << 63, 5)).opcode,
+	      IBV_WC_COMP_SWAP);
 	EQUAL(word_at(result), first);
 	EQUAL(word_at(word), first);
 	EQUAL(succeed(&a, swap_of(2, result, word, first, second)).byte_len, 8);
@@ -287,7 +293,9 @@ TEST(atomics_in_each_kind_of_memory, RC | ATOMICS)
 
 TEST(atomics_of_two_connections_interleave, RC | ATOMICS)
 {
-	enum { EACH_QP = 30 };
+	enum {
+		EACH_QP = 30
+	};
 	struct buffer counter = word_new(far, 0), results = buffer_new(near, 2 * EACH_QP * 8);
 	uint64_t seen = 0;
 	struct qp a[2], b[2];
@@ -365,7 +373,8 @@ TEST(later_write_wins, RC)
 {
 	struct buffer target = buffer_new(far, 100000);
 	struct work works[] = { write_of(1, buffer_filled(near, 100000, 1), target),
-				with_flags(write_of(2, buffer_filled(near, 8, 2), slice(target, 99992, 8)),
+				with_flags(write_of(2, buffer_filled(near, 8, 2),
+						    slice(target, 99992, 8)),
 					   IBV_SEND_INLINE) };
 	struct qp a, b;
 

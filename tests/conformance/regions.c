@@ -37,7 +37,8 @@ TEST(remote_write_needs_local_write, ALONE)
 {
 	void *data = memory_new(near, 64, MEMORY_HEAP).data;
 
-	REFUSED_NULL(ibv_reg_mr(near->pd, data, 64, IBV_ACCESS_REMOTE_WRITE), EINVAL, "LOCAL_WRITE");
+	REFUSED_NULL(ibv_reg_mr(near->pd, data, 64, IBV_ACCESS_REMOTE_WRITE), EINVAL,
+		     "LOCAL_WRITE");
 	REFUSED_NULL(ibv_reg_mr(near->pd, data, 64, IBV_ACCESS_REMOTE_ATOMIC), EINVAL,
 		     "LOCAL_WRITE");
 	KEEP(ibv_reg_mr(near->pd, data, 64, IBV_ACCESS_REMOTE_READ));
@@ -57,7 +58,8 @@ TEST(bad_ranges, ALONE)
 	const char *words = "map|address|range|memory";
 	const int access = IBV_ACCESS_LOCAL_WRITE;
 	size_t page = getpagesize();
-	char *pages = mmap(NULL, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	char *pages =
+		mmap(NULL, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	CHECK(pages != MAP_FAILED);
 	OK(mprotect(pages + 4 * page, page, PROT_READ));
@@ -130,8 +132,8 @@ TEST(address_reused_for_other_memory, RC)
 	connect_pair(&a, &b);
 	for (int round = 1; round <= 4; round++) {
 		note("mapping %d", round);
-		target = registered(map_afresh(far, target.data, source.length, round != 3), far->pd,
-				    full_access());
+		target = registered(map_afresh(far, target.data, source.length, round != 3),
+				    far->pd, full_access());
 		fill(source, round);
 		succeed(&a, write_of(1, source, target));
 		expect_delivery(&a, &b);
@@ -227,7 +229,8 @@ TEST(rereg_rights, RC | IB)
 TEST(rereg_domain, RC | IB)
 {
 	struct ibv_pd *first = pd_new(near), *last = pd_new(near);
-	struct buffer target = registered(memory_new(near, 64, options.memory), first, full_access());
+	struct buffer target =
+		registered(memory_new(near, 64, options.memory), first, full_access());
 	struct buffer source = buffer_filled(far, 64, 1);
 	struct qp a, b;
 

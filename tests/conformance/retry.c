@@ -286,7 +286,8 @@ TEST(psn_does_not_matter_without_acknowledgements, UC | UD)
 	expect_delivery(&a, &b);
 }
 
-static void expect_mtu_mismatch(enum ibv_mtu sender, enum ibv_mtu receiver, enum ibv_wr_opcode opcode)
+static void expect_mtu_mismatch(enum ibv_mtu sender, enum ibv_mtu receiver,
+				enum ibv_wr_opcode opcode)
 {
 	struct buffer source = buffer_filled(near, 2048, 1), target = buffer_new(far, 2048);
 	struct qp a = qp_new(near), b = qp_new(far);

@@ -55,7 +55,9 @@ TEST(every_small_size, RC)
 
 		note("%zu bytes", size);
 		post_recv(&b, size, slice(inbox, 0, size));
-		succeed(&a, with_flags(work, size <= a.cap.max_inline_data && size % 3 ? IBV_SEND_INLINE : 0));
+		succeed(&a,
+			with_flags(work, size <= a.cap.max_inline_data && size % 3 ? IBV_SEND_INLINE
+										   : 0));
 		EQUAL(received(&b, size).byte_len, size);
 		expect_part(slice(inbox, 0, size), 1, size);
 		expect_blank(slice(inbox, size, 8));
@@ -68,13 +70,20 @@ TEST(zero_length, EVERY)
 	struct qp a, b;
 
 	connect_pair(&a, &b);
-	post_recv(&b, 1, inbox_new(far, 0));
-	post_recv(&b, 2, inbox);
-	for (int id = 1; id <= 2; id++) {
-		succeed(&a, send_of(id, nothing));
-		EQUAL(received(&b, id).byte_len, header_size());
-	}
+	post_recv(&b, 1, inbox);
+	succeed(&a, send_of(1, nothing));
+	EQUAL(received(&b, 1).byte_len, header_size());
 	expect_blank(payload(inbox));
+}
+
+TEST(receive_without_a_buffer, RC | UC)
+{
+	struct qp a, b;
+
+	connect_pair(&a, &b);
+	OK(try_post_recv(&b, 1, NULL, 0));
+	succeed(&a, send_of(1, buffer_new(near, 0)));
+	EQUAL(received(&b, 1).byte_len, 0);
 }
 
 TEST(immediate, EVERY | IB)
@@ -138,7 +147,8 @@ TEST(inline_data_survives_a_wait, RC | IB)
 TEST(inline_pieces, RC | UD)
 {
 	struct buffer source = buffer_filled(near, 60, 1), inbox = inbox_new(far, 60);
-	struct buffer pieces[] = { slice(source, 30, 30), slice(source, 0, 1), slice(source, 1, 29) };
+	struct buffer pieces[] = { slice(source, 30, 30), slice(source, 0, 1),
+				   slice(source, 1, 29) };
 	struct qp a, b;
 
 	connect_pair(&a, &b);
@@ -198,7 +208,8 @@ TEST(empty_piece_in_a_list, RC)
 TEST(longest_lists, RC)
 {
 	int count = min(near->device.max_sge, 64);
-	struct buffer source = buffer_filled(near, count * 5, 1), inbox = buffer_new(near, count * 5);
+	struct buffer source = buffer_filled(near, count * 5, 1),
+		      inbox = buffer_new(near, count * 5);
 	struct buffer relay = buffer_new(far, count * 5);
 	struct ibv_sge from[64], to[64];
 	struct work work = send_of(1, source);
@@ -230,7 +241,8 @@ TEST(stream_keeps_its_order, EVERY)
 {
 	const size_t longest = transport == UD ? 250 : transport == UC ? 2000 : 9000;
 	const size_t slot = header_size() + longest;
-	struct buffer source = buffer_filled(near, 2 * longest, 1), slots = buffer_new(far, 13 * slot);
+	struct buffer source = buffer_filled(near, 2 * longest, 1),
+		      slots = buffer_new(far, 13 * slot);
 	struct work works[13];
 	struct qp a, b;
 

@@ -60,9 +60,9 @@ TEST(no_step_can_be_skipped, RC | UC | UD | IB)
 }
 
 static const char *const attribute_names[] = {
-	"STATE",     "CUR_STATE",     "EN_SQD",	  "ACCESS_FLAGS",  "PKEY_INDEX", "PORT",
-	"QKEY",	     "IBV_QP_AV",     "PATH_MTU", "TIMEOUT",	   "RETRY_CNT",	 "RNR_RETRY",
-	"RQ_PSN",    "MAX_QP_RD",     "ALT_PATH", "MIN_RNR_TIMER", "SQ_PSN",	 "MAX_DEST_RD",
+	"STATE",     "CUR_STATE",  "EN_SQD",   "ACCESS_FLAGS",	"PKEY_INDEX", "PORT",
+	"QKEY",	     "IBV_QP_AV",  "PATH_MTU", "TIMEOUT",	"RETRY_CNT",  "RNR_RETRY",
+	"RQ_PSN",    "MAX_QP_RD",  "ALT_PATH", "MIN_RNR_TIMER", "SQ_PSN",     "MAX_DEST_RD",
 	"MIG_STATE", "IBV_QP_CAP", "DEST_QPN",
 };
 

@@ -41,8 +41,10 @@ TEST(device_memory_copies, ALONE)
 	OK(ibv_memcpy_to_dm(second, 0, host.data, SIZE));
 	OK(ibv_memcpy_from_dm(host.data, first, 4000, 400));
 	expect_part(slice(host, 0, 400), 1, 4000);
-	REFUSED(ibv_memcpy_to_dm(first, SIZE - 4, host.data, 8), ANY_ERROR, "offset|beyond|outside|range");
-	REFUSED(ibv_memcpy_from_dm(host.data, first, -4, 8), ANY_ERROR, "offset|beyond|outside|range");
+	REFUSED(ibv_memcpy_to_dm(first, SIZE - 4, host.data, 8), ANY_ERROR,
+		"offset|beyond|outside|range");
+	REFUSED(ibv_memcpy_from_dm(host.data, first, -4, 8), ANY_ERROR,
+		"offset|beyond|outside|range");
 }
 
 TEST(device_memory_limits, ALONE)
@@ -66,8 +68,8 @@ TEST(device_memory_as_a_region, RC)
 {
 	struct buffer host = memory_new(near, 4000, MEMORY_HEAP);
 	struct ibv_dm *dm = device_memory_new();
-	struct ibv_mr *mr =
-		KEEP(ibv_reg_dm_mr(near->pd, dm, 1024, 5000, full_access() | IBV_ACCESS_ZERO_BASED));
+	struct ibv_mr *mr = KEEP(
+		ibv_reg_dm_mr(near->pd, dm, 1024, 5000, full_access() | IBV_ACCESS_ZERO_BASED));
 
 	expect_round_trip(through(host, mr, 64));
 	OK(ibv_memcpy_from_dm(host.data, dm, 1024 + 64, host.length));
@@ -86,10 +88,11 @@ TEST(descriptor, RC)
 	mr = ibv_reg_dmabuf_mr(near->pd, offset, SIZE, iova, fd, full_access());
 	need("memfd-descriptor", mr);
 	KEEP(mr);
-	REFUSED_NULL(ibv_reg_dmabuf_mr(near->pd, offset, SIZE + getpagesize(), iova, fd, 0), ANY_ERROR,
-		     "size|length|beyond|outside|bytes");
+	REFUSED_NULL(ibv_reg_dmabuf_mr(near->pd, offset, SIZE + getpagesize(), iova, fd, 0),
+		     ANY_ERROR, "size|length|beyond|outside|bytes");
 	close(fd);
-	REFUSED_NULL(ibv_reg_dmabuf_mr(near->pd, offset, SIZE, iova, fd, 0), EBADF, "descriptor|fd");
+	REFUSED_NULL(ibv_reg_dmabuf_mr(near->pd, offset, SIZE, iova, fd, 0), EBADF,
+		     "descriptor|fd");
 	expect_round_trip(through(host, mr, iova));
 	EQUAL(pread(copy, host.data, SIZE, offset), SIZE);
 	expect_pattern(host, 1);
@@ -114,7 +117,8 @@ TEST(allocated_buffer, RC)
 	REFUSED_NULL(NEWER(ibv_reg_buf_mr)(pd_new(near), handle, memory.data, SIZE, 0), EINVAL,
 		     "PD|domain");
 	memory = slice(memory, 100, 8000);
-	mr = MADE(NEWER(ibv_reg_buf_mr)(near->pd, handle, memory.data, memory.length, full_access()));
+	mr = MADE(
+		NEWER(ibv_reg_buf_mr)(near->pd, handle, memory.data, memory.length, full_access()));
 	expect_round_trip(through(memory, mr, (uintptr_t)memory.data));
 	expect_pattern(memory, 1);
 	OK(ibv_dereg_mr(mr));

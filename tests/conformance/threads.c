@@ -140,7 +140,8 @@ static void *churn_and_write(void *thread)
 		struct ibv_qp *qp = MADE(ibv_create_qp(near->pd, &attr));
 		struct ibv_mr *mr = MADE(ibv_reg_mr(near->pd, here.data, here.length, 0));
 
-		for (int id = (intptr_t)thread + i * THREADS; id < THREADS * ROUNDS; id += 8 * THREADS)
+		for (int id = (intptr_t)thread + i * THREADS; id < THREADS * ROUNDS;
+		     id += 8 * THREADS)
 			AWAIT(posted_write(id));
 		OK(ibv_destroy_qp(qp));
 		OK(ibv_dereg_mr(mr));
@@ -189,5 +190,6 @@ TEST(thread_domain, RC)
 {
 	struct ibv_td_init_attr attr = { 0 };
 
-	expect_parent_domain_works(KEEP_OR_SKIP("thread-domain", ibv_alloc_td(near->context, &attr)));
+	expect_parent_domain_works(
+		KEEP_OR_SKIP("thread-domain", ibv_alloc_td(near->context, &attr)));
 }

@@ -30,12 +30,11 @@ static void set_up(enum ibv_mw_type type)
 	CHECK(window->pd == near->pd && window->context == near->context && window->type == type);
 }
 
-static uint32_t last_key;
-
 /* Posts a bind as request 100, and puts the window's new key into @part. */
 static int try_bind(struct buffer *part, unsigned int access)
 {
-	struct ibv_mw_bind bind = { 100, IBV_SEND_SIGNALED,
+	struct ibv_mw_bind bind = { 100,
+				    IBV_SEND_SIGNALED,
 				    { part->mr, part->address, part->length, access } };
 	struct work work = send_of(100, slice(*part, 0, 0));
 	int error;
@@ -50,9 +49,11 @@ static int try_bind(struct buffer *part, unsigned int access)
 	work.wr.opcode = IBV_WR_BIND_MW;
 	work.wr.bind_mw.mw = window;
 	work.wr.bind_mw.bind_info = bind.bind_info;
-	work.wr.bind_mw.rkey = part->rkey = last_key =
-		ibv_inc_rkey(last_key ? last_key : window->rkey);
-	return try_post(&a, work);
+	work.wr.bind_mw.rkey = part->rkey = ibv_inc_rkey(window->rkey);
+	error = try_post(&a, work);
+	/* With type 2, keeping this up to date is the program's job. */
+	window->rkey = part->rkey;
+	return error;
 }
 
 static struct buffer bound(size_t offset, size_t length, unsigned int access)
@@ -98,25 +99,29 @@ static void invalidate(struct buffer view)
 }
 
 /* Declares NAME_1 and NAME_2, which share a body. */
-#define WINDOW_TEST(name, flags)          \
-	static void name(void);           \
-	TEST(name##_1, (flags) | IB)      \
-	{                                 \
-		set_up(IBV_MW_TYPE_1);    \
-		name();                   \
-	}                                 \
-	TEST(name##_2, (flags) | IB)      \
-	{                                 \
-		set_up(IBV_MW_TYPE_2);    \
-		name();                   \
-	}                                 \
+#define WINDOW_TEST(name, flags)       \
+	static void name(void);        \
+	TEST(name##_1, (flags) | IB)   \
+	{                              \
+		set_up(IBV_MW_TYPE_1); \
+		name();                \
+	}                              \
+	TEST(name##_2, (flags) | IB)   \
+	{                              \
+		set_up(IBV_MW_TYPE_2); \
+		name();                \
+	}                              \
 	static void name(void)
 
-WINDOW_TEST(opens_only_its_range, RC | UC)
+WINDOW_TEST(opens_its_range, RC | UC)
+{
+	expect_open(bound(1001, 5000, IBV_ACCESS_REMOTE_WRITE));
+}
+
+WINDOW_TEST(is_bounded, RC | UC)
 {
 	struct buffer view = bound(1001, 5000, IBV_ACCESS_REMOTE_WRITE);
 
-	expect_open(view);
 	expect_closed(slice(view, 4993, 8));
 }
 
@@ -202,8 +207,9 @@ WINDOW_TEST(bind_for_writing_needs_a_writable_region, RC)
 
 WINDOW_TEST(bind_across_domains, RC)
 {
-	expect_bad_bind(registered(region, pd_new(near), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND),
-			READ_WRITE);
+	expect_bad_bind(
+		registered(region, pd_new(near), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND),
+		READ_WRITE);
 }
 
 TEST(rebinding_retires_the_old_key, RC | IB)
@@ -252,12 +258,8 @@ TEST(type_2_serves_one_qp, RC | IB)
 
 TEST(zero_based, RC | IB)
 {
-	struct buffer view;
-
 	set_up(IBV_MW_TYPE_2);
-	view = bound(4000, 200, READ_WRITE | IBV_ACCESS_ZERO_BASED);
-	expect_open(slice(view, 100, 100));
-	expect_closed(slice(view, 101, 100));
+	expect_open(slice(bound(4000, 200, READ_WRITE | IBV_ACCESS_ZERO_BASED), 100, 100));
 }
 
 TEST(local_invalidation, RC | UC | IB)

@@ -68,12 +68,12 @@ void forget_reason(void);
 #define CHECK(condition) ((condition) ? (void)0 : MARKED(give_up("not true: %s", #condition)))
 #define EQUAL(value, expected) MARKED(check_equal(#value, value, expected))
 #define OK(call) MARKED(check_success(#call, call))
-#define MADE(call)                                    \
-	({                                            \
-		__auto_type made = (call);            \
-		if (!made)                            \
+#define MADE(call)                                        \
+	({                                                \
+		__auto_type made = (call);                \
+		if (!made)                                \
 			MARKED(give_up_on(#call, errno)); \
-		made;                                 \
+		made;                                     \
 	})
 
 /*
@@ -100,9 +100,9 @@ uint64_t quiet_deadline(void);
 /* Yields the processor, and says whether @until is still ahead. */
 bool keep_waiting(uint64_t until);
 
-#define AWAIT(condition)                                                        \
-	for (uint64_t until = deadline(); !(condition);)                        \
-		if (!keep_waiting(until))                                       \
+#define AWAIT(condition)                                 \
+	for (uint64_t until = deadline(); !(condition);) \
+		if (!keep_waiting(until))                \
 	MARKED(give_up("waited in vain for: %s", #condition))
 
 #endif

@@ -24,8 +24,8 @@ static REMOTE(struct rdma_cm_id *, await_event, struct rdma_cm_id *, id, enum rd
 		give_up("no %s came", rdma_event_str(type));
 	OK(rdma_get_cm_event(id->channel, &event));
 	if (event->event != type)
-		give_up("got %s with status %d, not %s", rdma_event_str(event->event), event->status,
-			rdma_event_str(type));
+		give_up("got %s with status %d, not %s", rdma_event_str(event->event),
+			event->status, rdma_event_str(type));
 	id = event->id;
 	OK(rdma_ack_cm_event(event));
 	return id;

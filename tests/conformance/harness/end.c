@@ -11,7 +11,7 @@ struct end ends[2];
 static struct kept {
 	enum object_kind kind;
 	void *object;
-} *kept;
+} * kept;
 static size_t kept_count;
 
 struct ibv_device *find_device(struct ibv_device **list)

@@ -8,8 +8,8 @@
 #define LACKS (HARMS + 1)
 
 static const char *const keywords[] = {
-	[PASSES] = "passes", [FAILS] = "fails", [VARIES] = "varies",
-	[INEXACT] = "inexact", [HARMS] = "harms",   [LACKS] = "lacks",
+	[PASSES] = "passes",   [FAILS] = "fails", [VARIES] = "varies",
+	[INEXACT] = "inexact", [HARMS] = "harms", [LACKS] = "lacks",
 };
 
 static char tags[16][64];

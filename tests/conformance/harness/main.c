@@ -13,7 +13,8 @@
 
 static const char usage[] =
 	"usage: conformance [OPTION]... [PATTERN]...\n"
-	"Runs the tests whose names match a shell PATTERN (default: all); !PATTERN leaves some out.\n"
+	"Runs the tests whose names match a shell PATTERN (default: all); !PATTERN leaves some "
+	"out.\n"
 	"  -d, --device NAME   default: the first\n"
 	"  -i, --port N        default: 1\n"
 	"  -g, --gid N         default: the first RoCE v2 IPv4 entry, else 0\n"
@@ -22,7 +23,8 @@ static const char usage[] =
 	"      --cm ADDRESS    connect RC QPs through librdmacm; the far end has this IP address\n"
 	"      --post API      send (ibv_post_send, default) or wr (ibv_wr_*)\n"
 	"      --poll API      cq (ibv_poll_cq, default) or ex (ibv_start_poll)\n"
-	"      --memory KIND   heap (default), stack, unaligned, memfd, shared, file or private-file\n"
+	"      --memory KIND   heap (default), stack, unaligned, memfd, shared, file or "
+	"private-file\n"
 	"      --huge          add the tests that move 1 GiB messages\n"
 	"      --known FILE    known differences; may be repeated\n"
 	"      --pin-skips     fail on a missing capability that no --known file lists\n"
@@ -87,15 +89,24 @@ static void parse_address(struct sockaddr_storage *address)
 static void parse_options(int argc, char **argv)
 {
 	static const struct option names[] = {
-		{ "device", 1, NULL, 'd' },    { "port", 1, NULL, 'i' },
-		{ "gid", 1, NULL, 'g' },       { "far", 1, NULL, 'F' },
-		{ "wrap", 1, NULL, 'W' },      { "cm", 1, NULL, 'C' },
-		{ "post", 1, NULL, 'P' },      { "poll", 1, NULL, 'Q' },
-		{ "memory", 1, NULL, 'M' },    { "huge", 0, NULL, 'H' },
-		{ "known", 1, NULL, 'K' },     { "pin-skips", 0, NULL, 'S' },
-		{ "patience", 1, NULL, 'T' },  { "jobs", 1, NULL, 'j' },
-		{ "list", 0, NULL, 'l' },      { "verbose", 0, NULL, 'v' },
-		{ "help", 0, NULL, 'h' },      { "agent", 0, NULL, 'A' },
+		{ "device", 1, NULL, 'd' },
+		{ "port", 1, NULL, 'i' },
+		{ "gid", 1, NULL, 'g' },
+		{ "far", 1, NULL, 'F' },
+		{ "wrap", 1, NULL, 'W' },
+		{ "cm", 1, NULL, 'C' },
+		{ "post", 1, NULL, 'P' },
+		{ "poll", 1, NULL, 'Q' },
+		{ "memory", 1, NULL, 'M' },
+		{ "huge", 0, NULL, 'H' },
+		{ "known", 1, NULL, 'K' },
+		{ "pin-skips", 0, NULL, 'S' },
+		{ "patience", 1, NULL, 'T' },
+		{ "jobs", 1, NULL, 'j' },
+		{ "list", 0, NULL, 'l' },
+		{ "verbose", 0, NULL, 'v' },
+		{ "help", 0, NULL, 'h' },
+		{ "agent", 0, NULL, 'A' },
 		{ 0 },
 	};
 	int option, known_count = 0;

@@ -121,7 +121,8 @@ REMOTE(struct buffer, memory_new, size_t, length, enum memory_kind, kind)
 		stack_next += guarded;
 		stack_left -= guarded;
 	} else if (kind <= MEMORY_UNALIGNED) {
-		/* An unaligned buffer starts just before a page ends, so even a small one spans two. */
+		/* An unaligned buffer starts just before a page ends, so even a small one spans
+		 * two. */
 		OK(posix_memalign(&allocation->heap, page, page + length + GUARD_SIZE));
 		data = (uint8_t *)allocation->heap + page - (kind == MEMORY_UNALIGNED ? 3 : 0);
 	} else {
@@ -222,7 +223,8 @@ struct bytes {
 	uint8_t byte[PEEK_SIZE];
 };
 
-static DEVICE_MEMORY void copy_bytes(volatile uint8_t *to, const volatile uint8_t *from, size_t size)
+static DEVICE_MEMORY void copy_bytes(volatile uint8_t *to, const volatile uint8_t *from,
+				     size_t size)
 {
 	while (size--)
 		*to++ = *from++;

@@ -101,11 +101,12 @@ REMOTE(struct ibv_xrcd *, xrcd_new, int, fd)
 REMOTE(struct ibv_srq *, srq_new, struct plan, how, struct ibv_pd *, pd, struct ibv_xrcd *, xrcd,
        struct ibv_cq *, cq)
 {
-	struct ibv_srq_init_attr basic = { .attr = { how.cap.max_recv_wr, how.cap.max_recv_sge, 0 } };
+	struct ibv_srq_init_attr basic = { .attr = { how.cap.max_recv_wr, how.cap.max_recv_sge,
+						     0 } };
 	struct ibv_srq_init_attr_ex attr = {
 		.attr = basic.attr,
-		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |
-			     IBV_SRQ_INIT_ATTR_CQ,
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
 		.srq_type = IBV_SRQT_XRC,
 		.pd = pd,
 		.xrcd = xrcd,
@@ -200,8 +201,8 @@ int qp_step_attributes(const struct qp *qp, const struct qp *peer, enum ibv_qp_s
 		.qp_state = state,
 		.port_num = options.port,
 		.qkey = QKEY,
-		.qp_access_flags = transport == UC ? plan.access & IBV_ACCESS_REMOTE_WRITE
-						   : plan.access,
+		.qp_access_flags =
+			transport == UC ? plan.access & IBV_ACCESS_REMOTE_WRITE : plan.access,
 		.ah_attr = path_between(end_of(*qp), end_of(*peer)),
 		.path_mtu = plan.mtu,
 		.dest_qp_num = peer->number,

@@ -13,23 +13,23 @@ struct end;
  * holds @end. Arguments, the result and errno travel by value, so a pointer is of use only at the
  * end that it came from. It takes one to five arguments, and may be preceded by "static".
  */
-#define REMOTE(type, name, ...)                                                         \
-	type name(struct end *end EACH(AS_PARAMETER, __VA_ARGS__));                     \
-	static type name##_body(struct end *end EACH(AS_PARAMETER, __VA_ARGS__));       \
-	struct name##_call {                                                            \
-		EACH(AS_MEMBER, __VA_ARGS__) type result;                               \
-	};                                                                              \
-	static void name##_serve(struct end *end, void *data)                           \
-	{                                                                               \
-		struct name##_call *call = data;                                        \
-		call->result = name##_body(end EACH(AS_ARGUMENT, __VA_ARGS__));         \
-	}                                                                               \
-	type name(struct end *end EACH(AS_PARAMETER, __VA_ARGS__))                      \
-	{                                                                               \
-		struct name##_call call = { EACH(AS_INITIALISER, __VA_ARGS__) };        \
-		run_at(end, name##_serve, &call, sizeof(call));                         \
-		return call.result;                                                     \
-	}                                                                               \
+#define REMOTE(type, name, ...)                                                   \
+	type name(struct end *end EACH(AS_PARAMETER, __VA_ARGS__));               \
+	static type name##_body(struct end *end EACH(AS_PARAMETER, __VA_ARGS__)); \
+	struct name##_call {                                                      \
+		EACH(AS_MEMBER, __VA_ARGS__) type result;                         \
+	};                                                                        \
+	static void name##_serve(struct end *end, void *data)                     \
+	{                                                                         \
+		struct name##_call *call = data;                                  \
+		call->result = name##_body(end EACH(AS_ARGUMENT, __VA_ARGS__));   \
+	}                                                                         \
+	type name(struct end *end EACH(AS_PARAMETER, __VA_ARGS__))                \
+	{                                                                         \
+		struct name##_call call = { EACH(AS_INITIALISER, __VA_ARGS__) };  \
+		run_at(end, name##_serve, &call, sizeof(call));                   \
+		return call.result;                                               \
+	}                                                                         \
 	static type name##_body(struct end *end EACH(AS_PARAMETER, __VA_ARGS__))
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are declarations. */

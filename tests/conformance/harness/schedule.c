@@ -57,7 +57,8 @@ static void show_log(const struct run *run)
 		return;
 	rewind(log);
 	while (fgets(line, sizeof(line), log))
-		if (line[0] != '\n' && (line[0] != '[' || line[11] != ']' || strstr(line, "xcept")) &&
+		if (line[0] != '\n' &&
+		    (line[0] != '[' || line[11] != ']' || strstr(line, "xcept")) &&
 		    !strstr(line, "FAILED TEST(S)"))
 			printf("        %s", line);
 	fclose(log);
@@ -140,7 +141,8 @@ int run_all(struct run *runs, int count)
 	sigprocmask(SIG_BLOCK, &child, &before);
 	while (next < count || running) {
 		if (next < count && runs[next].expectation == HARMS) {
-			printf("not run %s: it is listed as harming this system\n", runs[next++].name);
+			printf("not run %s: it is listed as harming this system\n",
+			       runs[next++].name);
 			known++;
 		} else if (next < count && running < options.jobs) {
 			start(&runs[next++], &before);
@@ -152,7 +154,7 @@ int run_all(struct run *runs, int count)
 		}
 	}
 	summarise_skips(runs, count);
-	printf("%d passed, %d skipped, %d known differences, %d wrong, in %.1f s\n", passed, skipped,
-	       known, wrong, (double)(now_us() - started_us) / 1e6);
+	printf("%d passed, %d skipped, %d known differences, %d wrong, in %.1f s\n", passed,
+	       skipped, known, wrong, (double)(now_us() - started_us) / 1e6);
 	return wrong ? 1 : 0;
 }

@@ -38,7 +38,11 @@ struct options {
 	char device[IBV_SYSFS_NAME_MAX];
 	int port;
 	int gid_index;
-	enum { FAR_CONTEXT, FAR_SAME, FAR_PROCESS } far_mode;
+	enum {
+		FAR_CONTEXT,
+		FAR_SAME,
+		FAR_PROCESS
+	} far_mode;
 	const char *wrapper;
 	struct sockaddr_storage cm_address;
 	bool post_wr;
@@ -106,11 +110,11 @@ enum object_kind {
 /* The object that @call makes in this process must exist, and is destroyed after the test. */
 #define KEEP(call) ((__typeof__(call))keep(KIND_OF(call), MADE(call)))
 /* The same, but the test skips if the device answers that it lacks @capability. */
-#define KEEP_OR_SKIP(capability, call)                          \
-	({                                                      \
-		__auto_type attempt = (call);                   \
+#define KEEP_OR_SKIP(capability, call)                               \
+	({                                                           \
+		__auto_type attempt = (call);                        \
 		need(capability, attempt || !is_unsupported(errno)); \
-		KEEP(attempt);                                  \
+		KEEP(attempt);                                       \
 	})
 
 bool is_unsupported(int error);
@@ -301,10 +305,10 @@ void expect_delivery(const struct qp *from, const struct qp *to);
 #define expect_delivery(...) MARKED(expect_delivery(__VA_ARGS__))
 
 /* Posts @work, and expects it to complete with @status. */
-#define perform(qp, request, status)                       \
-	({                                              \
-		struct work performed = (request);         \
-		post(qp, performed);                    \
+#define perform(qp, request, status)                         \
+	({                                                   \
+		struct work performed = (request);           \
+		post(qp, performed);                         \
 		expect_send(qp, performed.wr.wr_id, status); \
 	})
 #define succeed(qp, work) perform(qp, work, IBV_WC_SUCCESS)

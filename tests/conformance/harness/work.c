@@ -103,7 +103,8 @@ struct ibv_send_wr *chain(const struct qp *qp, struct work *works, int count)
 		if (qp->ah) {
 			wr->wr.ud.ah = qp->ah;
 			wr->wr.ud.remote_qpn = qp->peer_number;
-			wr->wr.ud.remote_qkey = wr->wr.ud.remote_qkey ? wr->wr.ud.remote_qkey : QKEY;
+			wr->wr.ud.remote_qkey =
+				wr->wr.ud.remote_qkey ? wr->wr.ud.remote_qkey : QKEY;
 		}
 	}
 	return &works[0].wr;
