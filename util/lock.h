@@ -25,7 +25,8 @@ static inline void lock_init(struct lock *lock, bool single_threaded)
 /* Acquires; pairs with the store in lock_release(). */
 static ALWAYS_INLINE bool lock_try(struct lock *lock)
 {
-	return lock->single_threaded || !__atomic_exchange_n(&lock->held, 1, __ATOMIC_ACQUIRE);
+	return unlikely(lock->single_threaded) ||
+	       !__atomic_exchange_n(&lock->held, 1, __ATOMIC_ACQUIRE);
 }
 
 /* Returns once the lock has been seen free. Its holder may be off the processor, so it yields. */

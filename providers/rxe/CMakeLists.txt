@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: BSD-2-Clause
+anyverbs_add_provider(rxe builder.c poll.c post.c provider.c setup.c)

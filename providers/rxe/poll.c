@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* ibv_poll_cq() and the extended polling interface. */
+#include <string.h>
+
+#include <rdma/ib_user_verbs.h>
+
+#include "rxe.h"
+
+#define SAME_PLACE(field) (offsetof(struct ibv_wc, field) == offsetof(struct ib_uverbs_wc, field))
+_Static_assert(sizeof(struct ibv_wc) == sizeof(struct ib_uverbs_wc) && SAME_PLACE(status) &&
+		       SAME_PLACE(wc_flags) && SAME_PLACE(dlid_path_bits),
+	       "the kernel's entries are no longer struct ibv_wc");
+
+/* Needs no lock; see struct rxe_cq. The producer index is read first, as it is ahead. */
+static ALWAYS_INLINE bool is_idle(struct rxe_cq *cq)
+{
+	uint32_t producer = ring_produced(cq->first_ring.shared);
+
+	return producer == __atomic_load_n(&cq->idle_at, __ATOMIC_RELAXED);
+}
+
+static ALWAYS_INLINE void consume(struct rxe_cq *cq, uint32_t consumer)
+{
+	ring_consume(&cq->ring, consumer);
+	__atomic_store_n(&cq->idle_at, consumer | cq->resized, __ATOMIC_RELAXED);
+}
+
+/* Takes over the lock from its caller. */
+static ALWAYS_INLINE int take_completions(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
+{
+	struct rxe_ring *ring = &cq->ring;
+	uint32_t consumer = ring->shared->consumer_index, producer = ring_produced(ring->shared);
+	uint32_t failed = 0;
+	int count = 0;
+
+	for (; consumer != producer && count < wanted; consumer = ring_next(ring, consumer)) {
+		const struct ibv_wc *entry = ring_slot(ring, consumer);
+
+		failed |= entry->status;
+		memcpy(&wc[count++], entry, sizeof(*wc));
+	}
+	consume(cq, consumer);
+	lock_release(&cq->common.lock);
+	return unlikely(failed) ? wc_cq_explain(&cq->common, wc, count) : count;
+}
+
+static COLD int poll_contended(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
+{
+	lock_acquire_contended(&cq->common.lock);
+	return take_completions(cq, wanted, wc);
+}
+
+/* Apart, so that an empty poll saves no registers. */
+static NOINLINE int poll_busy(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
+{
+	if (unlikely(!lock_try(&cq->common.lock)))
+		return poll_contended(cq, wanted, wc);
+	return take_completions(cq, wanted, wc);
+}
+
+int rxe_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc)
+{
+	struct rxe_cq *cq = (struct rxe_cq *)ibcq;
+
+	return is_idle(cq) ? 0 : poll_busy(cq, wanted, wc);
+}
+
+/* The program reads a completion in its slot, which is ours until it asks for the next. */
+static ALWAYS_INLINE int show_oldest(struct rxe_cq *cq)
+{
+	uint32_t consumer = cq->ring.shared->consumer_index;
+
+	if (consumer == ring_produced(cq->ring.shared))
+		return ENOENT;
+	wc_cq_show(&cq->common, ring_slot(&cq->ring, consumer));
+	return 0;
+}
+
+static ALWAYS_INLINE void drop_shown(struct rxe_cq *cq)
+{
+	if (cq->common.current)
+		consume(cq, ring_next(&cq->ring, cq->ring.shared->consumer_index));
+	cq->common.current = NULL;
+}
+
+static NOINLINE int start_busy(struct rxe_cq *cq)
+{
+	int error;
+
+	lock_acquire(&cq->common.lock);
+	error = show_oldest(cq);
+	if (error)
+		lock_release(&cq->common.lock);
+	return error;
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	struct rxe_cq *cq = (struct rxe_cq *)ex;
+
+	if (unlikely(attr && attr->comp_mask))
+		return wc_cq_refuse_attr(attr);
+	return is_idle(cq) ? ENOENT : start_busy(cq);
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	struct rxe_cq *cq = (struct rxe_cq *)ex;
+
+	drop_shown(cq);
+	return show_oldest(cq);
+}
+
+static void end_poll(struct ibv_cq_ex *ex)
+{
+	struct rxe_cq *cq = (struct rxe_cq *)ex;
+
+	drop_shown(cq);
+	lock_release(&cq->common.lock);
+}
+
+void rxe_init_polling(struct ibv_cq_ex *ex)
+{
+	ex->start_poll = start_poll;
+	ex->next_poll = next_poll;
+	ex->end_poll = end_poll;
+}

@@ -1,0 +1,289 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * ibv_post_send(), ibv_post_recv() and ibv_post_srq_recv(). A lone request with one buffer has a
+ * short path that makes no call; the rest, and every refusal, is a jump to the general form.
+ */
+#include "util/refusal.h"
+#include "util/sge.h"
+
+#include "siw.h"
+
+/* Acquires: pairs with the kernel's clearing of the flags, after it has copied the entry. */
+static ALWAYS_INLINE bool is_taken(const uint16_t *flags)
+{
+	return __atomic_load_n(flags, __ATOMIC_ACQUIRE);
+}
+
+/* Releases: the kernel reads the entry once it sees the flags. */
+static ALWAYS_INLINE void hand_over(uint16_t *flags, uint16_t value)
+{
+	__atomic_store_n(flags, value, __ATOMIC_RELEASE);
+}
+
+static ALWAYS_INLINE struct siw_sqe *send_slot(const struct siw_send_queue *queue, uint32_t index)
+{
+	return &queue->slots[index & queue->mask];
+}
+
+static ALWAYS_INLINE uint16_t entry_flags(const struct siw_send_queue *queue,
+					  const struct ibv_send_wr *wr)
+{
+	return queue->flags[wr->send_flags % ARRAY_SIZE(queue->flags)];
+}
+
+/*
+ * Whether the kernel has yet to start the request before the @count that were just posted. It
+ * then goes on to those unasked. The addition is a full barrier after our flags, and pairs with
+ * the one in the kernel between clearing a slot and looking at the next.
+ */
+static ALWAYS_INLINE bool kernel_will_come(struct siw_send_queue *queue, uint32_t count)
+{
+	uint16_t *before = &send_slot(queue, queue->head - count - 1)->flags;
+
+	return count <= queue->mask && __atomic_fetch_add(before, 0, __ATOMIC_SEQ_CST);
+}
+
+static COLD int refuse_unconnected(struct siw_qp *qp)
+{
+	return anyverbs_set_error("ibv_post_send", EINVAL,
+				  "QP %u has no connection; an iWARP QP can send from "
+				  "RDMA_CM_EVENT_ESTABLISHED until it is disconnected",
+				  qp->base.ibv.qp_num);
+}
+
+/*
+ * The kernel refused the doorbell for the @count requests from @wr on, which end at @head. Left
+ * in the ring, they would make later posts skip their doorbell, so they are taken back.
+ */
+static COLD int withdraw(struct siw_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+			 uint32_t head, uint32_t count, int error)
+{
+	struct siw_send_queue *queue = &qp->send;
+	uint32_t kept = count;
+
+	lock_acquire(&queue->lock);
+	queue->connected = false;
+	/* Those that the kernel has started, or that others have queued behind, stay posted. */
+	if (queue->head == head)
+		while (kept && __atomic_exchange_n(&send_slot(queue, queue->head - 1)->flags, 0,
+						   __ATOMIC_SEQ_CST)) {
+			queue->head--;
+			kept--;
+		}
+	lock_release(&queue->lock);
+
+	if (kept == count)
+		return 0;
+	while (kept--)
+		wr = wr->next;
+	*bad_wr = wr;
+	return error == ENOTCONN ? refuse_unconnected(qp) : error;
+}
+
+/* Releases the lock, after the @count requests from @wr on were posted, and wakes the kernel. */
+static ALWAYS_INLINE int finish_send(struct siw_qp *qp, struct ibv_send_wr *wr,
+				     struct ibv_send_wr **bad_wr, uint32_t count)
+{
+	uint32_t head = qp->send.head;
+	bool needless = !count || kernel_will_come(&qp->send, count);
+	int error;
+
+	lock_release(&qp->send.lock);
+	if (needless)
+		return 0;
+	error = anyverbs_doorbell_ring(&qp->doorbell);
+	return unlikely(error) ? withdraw(qp, wr, bad_wr, head, count, error) : 0;
+}
+
+/* Fills in what does not depend on the data. Returns false for an opcode that siw lacks. */
+static ALWAYS_INLINE bool set_request(struct siw_sqe *sqe, const struct ibv_send_wr *wr)
+{
+	sqe->id = wr->wr_id;
+	sqe->raddr = wr->wr.rdma.remote_addr;
+	sqe->rkey = wr->wr.rdma.rkey;
+	if (wr->opcode == IBV_WR_SEND) {
+		sqe->opcode = SIW_OP_SEND;
+	} else if (wr->opcode == IBV_WR_RDMA_WRITE) {
+		sqe->opcode = SIW_OP_WRITE;
+	} else if (wr->opcode == IBV_WR_RDMA_READ) {
+		sqe->opcode = SIW_OP_READ;
+	} else if (wr->opcode == IBV_WR_SEND_WITH_INV) {
+		sqe->opcode = SIW_OP_SEND_REMOTE_INV;
+		sqe->rkey = wr->invalidate_rkey;
+	} else {
+		return false;
+	}
+	return true;
+}
+
+static int fill_send(struct siw_qp *qp, struct siw_sqe *sqe, const struct ibv_send_wr *wr)
+{
+	bool is_read = wr->opcode == IBV_WR_RDMA_READ;
+	uint32_t count = wr->num_sge, max_sge = is_read ? 1 : qp->send.max_sge;
+	struct ibv_qp *ibqp = &qp->base.ibv;
+	uint64_t length;
+
+	if (unlikely(is_taken(&sqe->flags)))
+		return anyverbs_refuse_send(ibqp, ANYVERBS_QUEUE_FULL, 0, qp->send.mask + 1);
+	if (unlikely(!set_request(sqe, wr)))
+		return anyverbs_refuse_send(ibqp, ANYVERBS_BAD_OPCODE, wr->opcode, 0);
+	if (unlikely(count > max_sge))
+		return anyverbs_refuse_send(ibqp, ANYVERBS_TOO_MANY_SGES, count, max_sge);
+	if (unlikely(is_read && wr->send_flags & IBV_SEND_FENCE))
+		return anyverbs_set_error("ibv_post_send", EINVAL,
+					  "siw cannot do IBV_SEND_FENCE on an IBV_WR_RDMA_READ");
+	length = sge_total(wr->sg_list, count);
+	if (unlikely(length > MAX_MESSAGE_BYTES))
+		return anyverbs_refuse_send(ibqp, ANYVERBS_MESSAGE_TOO_LONG, length,
+					    MAX_MESSAGE_BYTES);
+
+	/* The kernel reads the first element even of an empty list. */
+	sqe->sge[0] = (struct siw_sge){ .length = length };
+	sqe->num_sge = count;
+	if (!(wr->send_flags & IBV_SEND_INLINE)) {
+		sge_copy(sqe->sge, wr->sg_list, count);
+		return 0;
+	}
+	if (unlikely(wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_RDMA_WRITE))
+		return anyverbs_refuse_send(ibqp, ANYVERBS_BAD_INLINE, wr->opcode, 0);
+	if (unlikely(length > SIW_MAX_INLINE))
+		return anyverbs_refuse_send(ibqp, ANYVERBS_INLINE_TOO_LONG, length, SIW_MAX_INLINE);
+	sge_gather((uint8_t *)sqe->sge + sizeof(sqe->sge[0]), wr->sg_list, count);
+	return 0;
+}
+
+/* A doorbell with nothing new in the ring tells whether the QP has been connected. */
+static COLD int check_connected(struct siw_qp *qp)
+{
+	int error = anyverbs_doorbell_ring(&qp->doorbell);
+
+	qp->send.connected = !error;
+	return error == ENOTCONN ? refuse_unconnected(qp) : error;
+}
+
+/* Takes over the send lock from its caller. */
+static NOINLINE int post_send_chain(struct siw_qp *qp, struct ibv_send_wr *first,
+				    struct ibv_send_wr **bad_wr)
+{
+	struct siw_send_queue *queue = &qp->send;
+	int error = unlikely(!queue->connected && first) ? check_connected(qp) : 0, unheard;
+	struct ibv_send_wr *wr = first;
+	uint32_t count = 0;
+
+	for (; wr && likely(!error); wr = wr->next, count++) {
+		struct siw_sqe *sqe = send_slot(queue, queue->head);
+
+		error = fill_send(qp, sqe, wr);
+		if (unlikely(error))
+			break;
+		hand_over(&sqe->flags, entry_flags(queue, wr));
+		queue->head++;
+	}
+	if (unlikely(error))
+		*bad_wr = wr;
+	unheard = finish_send(qp, first, bad_wr, count);
+	return unheard ? unheard : error;
+}
+
+static COLD int post_send_contended(struct siw_qp *qp, struct ibv_send_wr *wr,
+				    struct ibv_send_wr **bad_wr)
+{
+	lock_acquire_contended(&qp->send.lock);
+	return post_send_chain(qp, wr, bad_wr);
+}
+
+int siw_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct siw_qp *qp = (struct siw_qp *)ibqp;
+	struct siw_send_queue *queue = &qp->send;
+	struct siw_sqe *sqe;
+
+	if (unlikely(!lock_try(&queue->lock)))
+		return post_send_contended(qp, wr, bad_wr);
+	sqe = send_slot(queue, queue->head);
+	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !queue->connected ||
+		     wr->send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE) ||
+		     wr->sg_list->length >= MAX_MESSAGE_BYTES || is_taken(&sqe->flags) ||
+		     !set_request(sqe, wr)))
+		return post_send_chain(qp, wr, bad_wr);
+
+	sqe->num_sge = 1;
+	memcpy(sqe->sge, wr->sg_list, sizeof(struct ibv_sge));
+	hand_over(&sqe->flags, entry_flags(queue, wr));
+	queue->head++;
+	return finish_send(qp, wr, bad_wr, 1);
+}
+
+static ALWAYS_INLINE void fill_recv(struct siw_recv_queue *queue, const struct ibv_recv_wr *wr,
+				    uint32_t count)
+{
+	struct siw_rqe *rqe = queue->next;
+
+	queue->next = rqe + 1 == queue->end ? queue->slots : rqe + 1;
+	sge_copy(rqe->sge, wr->sg_list, count);
+	rqe->id = wr->wr_id;
+	rqe->num_sge = count;
+	hand_over(&rqe->flags, SIW_WQE_VALID);
+}
+
+/* Posts @wr if it is a lone request with one buffer, for which there is room. */
+static ALWAYS_INLINE bool try_lone_recv(struct siw_recv_queue *queue, const struct ibv_recv_wr *wr)
+{
+	bool has_room;
+
+	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !queue->max_sge ||
+		     !lock_try(&queue->lock)))
+		return false;
+	has_room = !is_taken(&queue->next->flags);
+	if (likely(has_room))
+		fill_recv(queue, wr, 1);
+	lock_release(&queue->lock);
+	return has_room;
+}
+
+/* Returns the first request that was not posted, with the cause in @refusal, or NULL. */
+static struct ibv_recv_wr *post_recv_chain(struct siw_recv_queue *queue, struct ibv_recv_wr *wr,
+					   struct refusal *refusal)
+{
+	lock_acquire(&queue->lock);
+	for (; wr && recv_fits(wr->num_sge, queue->max_sge, is_taken(&queue->next->flags),
+			       queue->end - queue->slots, refusal);
+	     wr = wr->next)
+		fill_recv(queue, wr, wr->num_sge);
+	lock_release(&queue->lock);
+	return wr;
+}
+
+static NOINLINE int post_qp_recv_chain(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
+				       struct ibv_recv_wr **bad_wr)
+{
+	struct siw_recv_queue *queue = &((struct siw_qp *)ibqp)->recv;
+	struct refusal refusal = { .why = ibqp->srq ? ANYVERBS_NO_QUEUE : ANYVERBS_QUEUE_FULL };
+
+	if (queue->slots)
+		wr = post_recv_chain(queue, wr, &refusal);
+	return refuse_recv_from(wr, bad_wr, ibqp, &refusal);
+}
+
+int siw_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	if (likely(try_lone_recv(&((struct siw_qp *)ibqp)->recv, wr)))
+		return 0;
+	return post_qp_recv_chain(ibqp, wr, bad_wr);
+}
+
+static NOINLINE int post_srq_recv_chain(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
+					struct ibv_recv_wr **bad_wr)
+{
+	struct refusal refusal;
+
+	wr = post_recv_chain(&((struct siw_srq *)ibsrq)->queue, wr, &refusal);
+	return refuse_srq_recv_from(wr, bad_wr, ibsrq, &refusal);
+}
+
+int siw_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	if (likely(try_lone_recv(&((struct siw_srq *)ibsrq)->queue, wr)))
+		return 0;
+	return post_srq_recv_chain(ibsrq, wr, bad_wr);
+}
