@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: BSD-2-Clause
+
+# The tools build with nothing more than the libraries need. Without json-c they refuse --json.
+pkg_check_modules(JSON_C QUIET IMPORTED_TARGET json-c>=0.14)
+add_library(tools_common STATIC common.c)
+target_link_libraries(tools_common PUBLIC ibverbs)
+if(JSON_C_FOUND)
+	target_sources(tools_common PRIVATE json.c)
+	target_link_libraries(tools_common PUBLIC PkgConfig::JSON_C)
+else()
+	target_sources(tools_common PRIVATE json_absent.c)
+	message(NOTICE "The tools will lack --json. For it, install libjson-c-dev (Debian) or json-c-devel (Fedora).")
+endif()
+
+file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+
+# A tool finds our library relative to itself, whatever LD_LIBRARY_PATH says.
+function(add_tool name)
+	add_executable(${name} ${ARGN})
+	target_link_libraries(${name} PRIVATE tools_common)
+	target_link_options(${name} PRIVATE LINKER:--disable-new-dtags)
+	set_target_properties(${name} PROPERTIES
+		BUILD_RPATH_USE_ORIGIN ON INSTALL_RPATH "$ORIGIN/${libraries}")
+	install(TARGETS ${name})
+endfunction()
+
+add_tool(ibv_devices ibv_devices.c)
+add_tool(ibv_devinfo ibv_devinfo.c report.c describe_device.c describe_port.c)
+add_tool(ibv_asyncwatch ibv_asyncwatch.c)
+add_tool(anyverbs anyverbs/main.c anyverbs/run.c)
+target_link_libraries(anyverbs PRIVATE ${CMAKE_DL_LIBS})
