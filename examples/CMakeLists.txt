@@ -1,0 +1,5 @@
+# SPDX-License-Identifier: BSD-2-Clause
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_executable(two_processes two_processes.c)
+target_link_libraries(two_processes PRIVATE ibverbs)
