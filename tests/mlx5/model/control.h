@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What a test that knows about the model may ask of it. */
+#ifndef MODEL_CONTROL_H
+#define MODEL_CONTROL_H
+
+#include <stdio.h>
+
+#pragma GCC visibility push(default)
+
+/*
+ * Call before opening a device. The model then starts no thread, and works only inside
+ * mlx5_model_step() and commands, so that a run repeats exactly. Unless @trace is NULL, it gets a
+ * line for each doorbell, doorbell record and queue entry that the card sees.
+ */
+void mlx5_model_use_steps(FILE *trace);
+
+/* Does all the work that can be done now. Every timer that was running expires. */
+void mlx5_model_step(void);
+
+/* Makes the command or mapping that follows @skip others fail with @error. */
+void mlx5_model_fail_command(unsigned int skip, int error);
+
+/* Pulls out every card that is open. */
+void mlx5_model_unplug(void);
+
+/* How many objects and mapped pages the kernel holds for this process. */
+unsigned int mlx5_model_resources(void);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,381 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The receiving half of the card: places messages, serves one-sided work, and reports faults. */
+#include <netinet/in.h>
+#include <netinet/ip.h>
+
+#include "transport.h"
+
+#define MULTICAST_QPN 0xffffff
+#define ROCE_UDP_PORT_MIN 0xc000
+
+/* On Ethernet, a completion has the packet's kind where InfiniBand has the service level. */
+enum {
+	ROCE_V1,
+	ROCE_V2_IPV6,
+	ROCE_V2_IPV4
+};
+
+struct receive {
+	struct mlx5_wqe_data_seg segments[MAX_RECV_WQE_BYTES / 16];
+	unsigned int count;
+	struct mlx5_cqe64 cqe;
+};
+
+/* Copies all of @from to @to, starting @skip bytes into it. */
+static void copy_pieces(const struct pieces *to, size_t skip, const struct pieces *from)
+{
+	const struct iovec *target = to->piece;
+
+	for (unsigned int i = 0; i < from->count; i++) {
+		const uint8_t *source = from->piece[i].iov_base;
+
+		for (size_t left = from->piece[i].iov_len, part; left; left -= part) {
+			while (skip >= target->iov_len)
+				skip -= target++->iov_len;
+			part = min(left, target->iov_len - skip);
+			memmove((uint8_t *)target->iov_base + skip, source, part);
+			source += part;
+			skip += part;
+		}
+	}
+}
+
+static struct pieces one_piece(void *base, size_t length)
+{
+	return (struct pieces){ .piece = { { base, length } }, .count = 1, .length = length };
+}
+
+static uint16_t waiting(const struct recv_ring *ring)
+{
+	return ring->entries ? record_read(ring->record) - ring->consumed : 0;
+}
+
+/* An SRQ is a list linked through its entries; a QP's own queue is a plain ring. */
+static bool take_receive(struct qp *qp, struct receive *receive)
+{
+	struct srq *srq = qp->srq;
+	struct recv_ring *ring = srq ? &srq->ring : &qp->recv;
+	size_t link = srq ? sizeof(struct mlx5_wqe_srq_next_seg) : 0;
+	uint16_t index = srq ? srq->head : ring->consumed;
+	const uint8_t *entry;
+	unsigned int room;
+
+	if (!waiting(ring))
+		return false;
+	entry = ring->base + (index & (ring->entries - 1)) * ring->stride;
+	room = (ring->stride - link) / 16;
+	*receive = (struct receive){ .cqe.wqe_counter = htobe16(index) };
+	memcpy(receive->segments, entry + link, room * 16);
+	while (receive->count < room &&
+	       be32toh(receive->segments[receive->count].lkey) != MLX5_INVALID_LKEY)
+		receive->count++;
+	trace_entry(srq ? "shared-entry" : "recv-entry", qp->object.number, entry,
+		    link + min(receive->count + 1, room) * 16);
+
+	ring->consumed++;
+	if (srq) {
+		srq->head = be16toh(((const struct mlx5_wqe_srq_next_seg *)entry)->next_wqe_index);
+		if (waiting(ring) < srq->limit) {
+			srq->limit = 0;
+			object_raise(&srq->object, IBV_EVENT_SRQ_LIMIT_REACHED);
+		}
+	}
+	return true;
+}
+
+/* Finds the memory for the first @length bytes of a receive, or returns a syndrome. */
+static uint8_t map_receive(const struct qp *qp, const struct receive *receive, uint64_t length,
+			   struct pieces *pieces)
+{
+	/* The keys in an SRQ's entries belong to its own protection domain. */
+	const struct object *pd = qp->srq ? qp->srq->pd : qp->pd;
+
+	*pieces = (struct pieces){ 0 };
+	for (unsigned int i = 0; i < receive->count && pieces->length < length; i++) {
+		const struct mlx5_wqe_data_seg *segment = &receive->segments[i];
+		uint64_t part = min(segment_length(segment), length - pieces->length);
+		uint8_t *bytes = translate(pd, be32toh(segment->lkey), be64toh(segment->addr), part,
+					   IBV_ACCESS_LOCAL_WRITE);
+
+		if (!bytes)
+			return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+		pieces_add(pieces, bytes, part);
+	}
+	return pieces->length < length ? MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR : 0;
+}
+
+static void complete_receive(struct qp *qp, struct receive *receive, const struct message *message,
+			     uint32_t length, uint8_t syndrome)
+{
+	struct mlx5_cqe64 *cqe = &receive->cqe;
+
+	cqe->op_own = MLX5_CQE_RESP_SEND << 4;
+	if (message->opcode != MLX5_OPCODE_SEND) {
+		cqe->op_own = message->opcode == MLX5_OPCODE_SEND_IMM ? MLX5_CQE_RESP_SEND_IMM << 4
+								      : MLX5_CQE_RESP_WR_IMM << 4;
+		cqe->imm_inval_pkey = message->immediate;
+	}
+	cqe->byte_cnt = htobe32(length);
+	cqe->slid = htobe16(qp->object.context->device->lid);
+	cqe->flags_rqpn |= htobe32(message->sender->object.number);
+	complete(qp, qp->recv_cq, cqe, syndrome, message->solicited);
+	if (syndrome)
+		qp_enter_error(qp);
+}
+
+bool flush_receives(struct qp *qp)
+{
+	struct receive receive;
+	bool any = false;
+
+	while (qp->attr.qp_state == IBV_QPS_ERR && !qp->srq && take_receive(qp, &receive)) {
+		receive.cqe.op_own = MLX5_CQE_RESP_SEND << 4;
+		complete(qp, qp->recv_cq, &receive.cqe, MLX5_CQE_SYNDROME_WR_FLUSH_ERR, false);
+		any = true;
+	}
+	return any;
+}
+
+/* A fault with no receive to report it on. An unreliable QP just drops the message. */
+static int refuse(struct qp *qp, uint8_t syndrome)
+{
+	if (qp->type == IBV_QPT_RC) {
+		object_raise(&qp->object, syndrome == MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR
+						  ? IBV_EVENT_QP_ACCESS_ERR
+						  : IBV_EVENT_QP_REQ_ERR);
+		qp_enter_error(qp);
+	}
+	return syndrome;
+}
+
+static int accept_send(struct qp *qp, const struct message *message)
+{
+	struct receive receive;
+	struct pieces target;
+	uint8_t syndrome;
+
+	if (!take_receive(qp, &receive))
+		return ANSWER_NOT_READY;
+	syndrome = map_receive(qp, &receive, message->local.length, &target);
+	/* Only a memory window can be invalidated, and the model has none. */
+	if (message->opcode == MLX5_OPCODE_SEND_INVAL)
+		syndrome = MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
+	if (!syndrome)
+		copy_pieces(&target, 0, &message->local);
+	complete_receive(qp, &receive, message, message->local.length, syndrome);
+
+	if (syndrome == MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR)
+		return MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR;
+	return syndrome ? MLX5_CQE_SYNDROME_REMOTE_OP_ERR : ANSWER_ACK;
+}
+
+static void run_atomic(uint64_t *target, const struct message *message)
+{
+	uint64_t before = message->compare;
+	struct pieces answer = one_piece(&before, sizeof(before));
+
+	if (message->opcode == MLX5_OPCODE_ATOMIC_FA)
+		before = __atomic_fetch_add(target, message->swap_or_add, __ATOMIC_SEQ_CST);
+	else
+		__atomic_compare_exchange_n(target, &before, message->swap_or_add, false,
+					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	copy_pieces(&message->local, 0, &answer);
+}
+
+static int serve_one_sided(struct qp *qp, const struct message *message, uint32_t access)
+{
+	bool with_immediate = message->opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
+	uint64_t length = message->local.length;
+	uint8_t *bytes = translate(qp->pd, message->rkey, message->remote_address, length, access);
+	struct pieces remote = one_piece(bytes, length);
+	struct receive receive;
+
+	if ((fetches(message->opcode) && !qp->attr.max_dest_rd_atomic) ||
+	    (access == IBV_ACCESS_REMOTE_ATOMIC && message->remote_address % 8))
+		return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+	/* The key of an empty message is not looked at. */
+	if (!(qp->attr.qp_access_flags & access) || (length && !bytes))
+		return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+	if (with_immediate && !take_receive(qp, &receive))
+		return ANSWER_NOT_READY;
+
+	if (access == IBV_ACCESS_REMOTE_WRITE)
+		copy_pieces(&remote, 0, &message->local);
+	else if (access == IBV_ACCESS_REMOTE_READ)
+		copy_pieces(&message->local, 0, &remote);
+	else
+		run_atomic((void *)bytes, message);
+	if (with_immediate)
+		complete_receive(qp, &receive, message, length, 0);
+	return ANSWER_ACK;
+}
+
+static int serve(struct qp *qp, const struct message *message)
+{
+	switch (message->opcode) {
+	case MLX5_OPCODE_RDMA_WRITE:
+	case MLX5_OPCODE_RDMA_WRITE_IMM:
+		return serve_one_sided(qp, message, IBV_ACCESS_REMOTE_WRITE);
+	case MLX5_OPCODE_RDMA_READ:
+		return serve_one_sided(qp, message, IBV_ACCESS_REMOTE_READ);
+	case MLX5_OPCODE_ATOMIC_CS:
+	case MLX5_OPCODE_ATOMIC_FA:
+		return serve_one_sided(qp, message, IBV_ACCESS_REMOTE_ATOMIC);
+	default:
+		return accept_send(qp, message);
+	}
+}
+
+static bool listening(const struct qp *qp)
+{
+	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state != IBV_QPS_ERR &&
+	       !qp->object.context->unplugged;
+}
+
+int respond_connected(struct qp *qp, const struct message *message)
+{
+	const struct qp *sender = message->sender;
+	uint32_t mtu = mtu_bytes(min(qp->attr.path_mtu, sender->attr.path_mtu));
+	uint64_t length = message->local.length;
+	int answer;
+
+	/* An unreliable QP takes up the sequence of whatever message starts next. */
+	if (!listening(qp) || (qp->type == IBV_QPT_RC && qp->attr.rq_psn != sender->attr.sq_psn))
+		return ANSWER_NONE;
+	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->established)
+		object_raise(&qp->object, IBV_EVENT_COMM_EST);
+	qp->established = true;
+
+	if (qp->attr.path_mtu != sender->attr.path_mtu && length > mtu)
+		return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+	answer = serve(qp, message);
+	if (answer == ANSWER_ACK)
+		qp->attr.rq_psn = (sender->attr.sq_psn + packets(length, mtu)) & PSN_MASK;
+	return answer;
+}
+
+/* A datagram's 40-byte header, and what its completion says about it. */
+struct envelope {
+	bool global;
+	uint8_t level;
+	struct ibv_grh header;
+};
+
+/* It fills the second half of the space for a GRH. */
+static void write_ipv4_header(struct envelope *envelope, const struct message *message,
+			      const uint8_t source[16], uint16_t payload)
+{
+	struct iphdr header = { .version = 4,
+				.ihl = 5,
+				.tos = message->address.tclass,
+				.tot_len = htobe16(sizeof(header) + payload),
+				.frag_off = htobe16(IP_DF),
+				.ttl = message->address.hop_limit,
+				.protocol = IPPROTO_UDP };
+	uint16_t words[sizeof(header) / 2];
+	uint32_t sum = 0;
+
+	memcpy(&header.saddr, source + 12, 4);
+	memcpy(&header.daddr, message->address.rgid + 12, 4);
+	memcpy(words, &header, sizeof(header));
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		sum += words[i];
+	sum = (sum & 0xffff) + (sum >> 16);
+	header.check = ~(sum + (sum >> 16));
+	memcpy((uint8_t *)&envelope->header + GRH_BYTES - sizeof(header), &header, sizeof(header));
+	envelope->level = ROCE_V2_IPV4;
+}
+
+/* False if the address vector leads anywhere but back to this port. */
+static bool address_envelope(const struct message *message, bool multicast,
+			     struct envelope *envelope)
+{
+	const struct device *device = message->sender->object.context->device;
+	const struct mlx5_wqe_av *address = &message->address;
+	uint32_t route = be32toh(address->grh_gid_fl);
+	uint16_t lid_or_port = be16toh(address->rlid);
+	/* Transport headers, padded data and checksum. */
+	uint16_t payload = 12 + 8 + align_up(message->local.length, 4) + 4;
+	struct gid_entry source;
+	uint8_t mac[6];
+
+	*envelope = (struct envelope){ .global = device->ethernet || route >> 30,
+				       .level = address->stat_rate_sl & 0xf };
+	if (!device->ethernet && (multicast ? lid_or_port < 0xc000 : lid_or_port != device->lid))
+		return false;
+	if (!envelope->global)
+		return !multicast;
+	if (!device_gid(device, route >> 20 & 0xff, &source) ||
+	    !(multicast || device_has_gid(device, address->rgid)))
+		return false;
+
+	if (device->ethernet) {
+		device_resolve(device, address->rgid, mac);
+		if (memcmp(mac, address->rmac, sizeof(mac)) != 0 ||
+		    (source.roce_v2 && lid_or_port < ROCE_UDP_PORT_MIN))
+			return false;
+		envelope->level = source.roce_v2 ? ROCE_V2_IPV6 : ROCE_V1;
+		payload += source.roce_v2 ? 8 : 0;
+	}
+	if (source.roce_v2 && gid_is_ipv4(source.raw)) {
+		write_ipv4_header(envelope, message, source.raw, payload);
+		return true;
+	}
+	envelope->header = (struct ibv_grh){
+		.version_tclass_flow =
+			htobe32(6U << 28 | address->tclass << 20 | (route & 0xfffff)),
+		.paylen = htobe16(payload),
+		.next_hdr = source.roce_v2 ? IPPROTO_UDP : 0x1b,
+		.hop_limit = address->hop_limit,
+	};
+	memcpy(envelope->header.sgid.raw, source.raw, sizeof(source.raw));
+	memcpy(envelope->header.dgid.raw, address->rgid, sizeof(address->rgid));
+	return true;
+}
+
+static void accept_datagram(struct qp *qp, const struct message *message, struct envelope *envelope)
+{
+	uint32_t qkey = be32toh(message->address.key.qkey.qkey);
+	uint64_t length = GRH_BYTES + message->local.length;
+	struct pieces header = one_piece(&envelope->header, GRH_BYTES);
+	struct receive receive;
+	struct pieces target;
+	uint8_t syndrome;
+
+	/* The top bit asks for the sender's own Q_Key. */
+	if (qkey >> 31)
+		qkey = message->sender->attr.qkey;
+	if (qp->type != IBV_QPT_UD || !listening(qp) || qkey != qp->attr.qkey ||
+	    !take_receive(qp, &receive))
+		return;
+
+	syndrome = map_receive(qp, &receive, length, &target);
+	if (!syndrome) {
+		if (envelope->global)
+			copy_pieces(&target, 0, &header);
+		copy_pieces(&target, GRH_BYTES, &message->local);
+	}
+	receive.cqe.flags_rqpn = htobe32(envelope->global << 28 | envelope->level << 24);
+	complete_receive(qp, &receive, message, length, syndrome);
+}
+
+void deliver_datagram(const struct message *message)
+{
+	const struct device *device = message->sender->object.context->device;
+	uint32_t number = be32toh(message->address.dqp_dct) & MULTICAST_QPN;
+	struct envelope envelope;
+	struct qp *qp;
+
+	if (!address_envelope(message, number == MULTICAST_QPN, &envelope))
+		return;
+	if (number != MULTICAST_QPN) {
+		qp = object_by_number(device, KIND_QP, number);
+		if (qp)
+			accept_datagram(qp, message, &envelope);
+		return;
+	}
+	list_for_each(qp, &objects[KIND_QP], object.link)
+		if (qp->object.context->device == device &&
+		    qp_find_group(qp, message->address.rgid) >= 0)
+			accept_datagram(qp, message, &envelope);
+}
