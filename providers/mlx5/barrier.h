@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Ordering between this processor and the card.
+ *
+ * Rings and records are ordinary coherent memory, which x86-64 keeps in order by itself; on
+ * aarch64 the card sits in the outer shareable domain, beyond the reach of C11's atomics. Doorbell
+ * pages are write-combining, and neither processor orders those without being told.
+ */
+#ifndef MLX5_BARRIER_H
+#define MLX5_BARRIER_H
+
+#include "hardware.h"
+#include "util/compiler.h"
+
+#if defined(__x86_64__)
+#define ORDER_STORES ""
+#define ORDER_LOADS ""
+#define DRAIN_STORES "sfence"
+#elif defined(__aarch64__)
+#define ORDER_STORES "dmb oshst"
+#define ORDER_LOADS "dmb oshld"
+#define DRAIN_STORES "dsb st"
+#else
+#error "the mlx5 provider has barriers only for x86-64 and aarch64"
+#endif
+
+#define barrier(instruction) __asm__ volatile(instruction ::: "memory")
+
+/* Entries, then the record that announces them. Pairs with the card's read of the record. */
+static ALWAYS_INLINE void publish_entries(__be32 *record, uint32_t count)
+{
+	barrier(ORDER_STORES);
+	__atomic_store_n(record, htobe32(count), __ATOMIC_RELEASE);
+}
+
+/* A completion's last byte, then the rest of it. Pairs with the card writing that byte last. */
+static ALWAYS_INLINE void after_lap_check(void)
+{
+	barrier(ORDER_LOADS);
+}
+
+/* Our reads of completions, then the record that lets the card overwrite them. */
+static ALWAYS_INLINE void release_completions(struct cq_record *record, uint32_t consumed)
+{
+	barrier(ORDER_LOADS);
+	__atomic_store_n(&record->consumed, htobe32(consumed & NUMBER_MASK), __ATOMIC_RELEASE);
+}
+
+/* The same, after we have also written to them. */
+static ALWAYS_INLINE void release_rewritten_completions(struct cq_record *record, uint32_t consumed)
+{
+	barrier(ORDER_STORES);
+	release_completions(record, consumed);
+}
+
+/* The record, then the doorbell that sends the card to read it. */
+static ALWAYS_INLINE void before_doorbell(void)
+{
+	barrier(DRAIN_STORES);
+}
+
+/*
+ * Empties the write-combining buffer. Otherwise the doorbell could linger there, or be overtaken
+ * by that of the next thread to take the lock.
+ */
+static ALWAYS_INLINE void after_doorbell(void)
+{
+	barrier(DRAIN_STORES);
+}
+
+/* The card needs both words in one access. */
+static ALWAYS_INLINE void write_doorbell(void *doorbell, const void *words)
+{
+	uint64_t value;
+
+	__builtin_memcpy(&value, words, sizeof(value));
+	__atomic_store_n((volatile uint64_t *)doorbell, value, __ATOMIC_RELAXED);
+}
+
+/* In rising order and each byte once, which memcpy() does not promise. */
+static ALWAYS_INLINE void write_block(void *doorbell, const void *block)
+{
+	typedef uint64_t unit __attribute__((vector_size(WQE_UNIT), may_alias));
+	const unit *from = block;
+	unit first = from[0], second = from[1], third = from[2], fourth = from[3];
+	volatile unit *to = doorbell;
+
+	to[0] = first;
+	to[1] = second;
+	to[2] = third;
+	to[3] = fourth;
+}
+
+#endif
