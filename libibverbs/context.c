@@ -7,7 +7,8 @@
 
 #include "libibverbs/core.h"
 
-/* Contexts that were closed with objects or readers left. Under state_lock; keeps leak checkers content. */
+/* Contexts that were closed with objects or readers left. Under state_lock; keeps leak checkers
+ * content. */
 static struct context *volatile closed_contexts;
 
 static void install_tables(struct context *context)
@@ -72,7 +73,7 @@ static struct context *context_new(struct device *device)
 static bool close_descriptors(struct context *context)
 {
 	struct ibv_context *public = &context->verbs.context;
-bool idle = true;
+	bool idle = true;
 
 	if (public->async_fd >= 0 && context->device->software)
 		idle = event_queue_destroy(&context->async);
@@ -81,8 +82,8 @@ bool idle = true;
 	if (public->cmd_fd >= 0)
 		close(public->cmd_fd);
 	public->async_fd = -1;
-public->cmd_fd = -1;
-return idle;
+	public->cmd_fd = -1;
+	return idle;
 }
 
 static int open_descriptor(struct context *context)

@@ -97,8 +97,8 @@ struct object {
 
 	bool kept; /* a thread still waits on it, so its memory outlives its destroy */
 
-/* Under state_lock. */
-struct list node;
+	/* Under state_lock. */
+	struct list node;
 	unsigned int users;
 	struct object *uses[OBJECT_MAX_USES];
 
@@ -175,8 +175,6 @@ void object_replace_use(void *public, void *old, void *new);
 
 /* Ends a create: lists the object and returns it, or after an @error frees it. */
 void *object_finish(void *public, int error);
-
-
 
 int object_destroy(void *public, enum kind kind, const char *name);
 /* For verbs that return nothing, and so cannot refuse: destroys it now or with its last user. */

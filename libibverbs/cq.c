@@ -108,7 +108,7 @@ static struct ibv_cq *next_event(struct ibv_comp_channel *channel)
 		error = event_queue_pop(queue_of(channel), &what);
 		return error ? error_pointer(error) : what.element.cq;
 	}
-	error = event_read( channel->fd, &raw, sizeof(raw));
+	error = event_read(channel->fd, &raw, sizeof(raw));
 	if (error)
 		return error_pointer(error);
 	cq = (struct ibv_cq *)(uintptr_t)raw.cq_handle;
@@ -120,12 +120,12 @@ static int get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **result
 {
 	int error = object_check_open(channel, KIND_CHANNEL, "channel");
 	struct ibv_device *device;
-struct ibv_cq *cq;
+	struct ibv_cq *cq;
 
-if (error)
-return error;
-device = channel->context->device;
-if (!result)
+	if (error)
+		return error;
+	device = channel->context->device;
+	if (!result)
 		return fail_null("cq");
 	cq = next_event(channel);
 	if (pointer_error(cq))

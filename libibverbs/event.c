@@ -98,11 +98,11 @@ static int read_kernel_event(struct ibv_context *context, struct ibv_async_event
 static int get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	int error = context_check_open(context);
-struct ibv_device *device;
+	struct ibv_device *device;
 
-if (error)
-return error;
-device = context->device;
+	if (error)
+		return error;
+	device = context->device;
 	if (!event)
 		return fail_null("event");
 	if (is_software(context))

@@ -63,18 +63,18 @@ int event_queue_init(struct event_queue *queue)
 bool event_queue_destroy(struct event_queue *queue)
 {
 	struct event *event, *following;
-	int fd = queue->fd;
 	bool idle = true;
 
 	if (!inherited(queue)) {
 		pthread_mutex_lock(&queue->lock);
 		list_for_each_safe(event, following, &queue->events, node)
 			discard(event);
+		queue->destroyed = true;
 		idle = !queue->readers;
-		queue->fd = -1;
 		pthread_mutex_unlock(&queue->lock);
 	}
-	close(fd);
+	if (idle)
+		close(queue->fd);
 	return idle;
 }
 
@@ -115,11 +115,14 @@ static int take(struct event_queue *queue, struct ibv_async_event *what)
 static void stop_reading(void *argument)
 {
 	struct event_queue *queue = argument;
+	bool last;
 
 	pthread_mutex_lock(&queue->lock);
-	queue->readers--;
+	last = !--queue->readers && queue->destroyed;
 	clear_if_stale(queue);
 	pthread_mutex_unlock(&queue->lock);
+	if (last)
+		close(queue->fd);
 }
 
 static NOINLINE int read_event(struct event_queue *queue, struct ibv_async_event *what)

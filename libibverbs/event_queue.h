@@ -29,11 +29,12 @@ struct event {
 struct event_queue {
 	pthread_mutex_t lock;
 	struct list events;
-	atomic_int fd; /* an eventfd, readable while there are events */
+	int fd;		  /* an eventfd, readable while there are events */
 	uint64_t signals; /* written to fd, and not known to have been read */
 	unsigned int readers;
 	unsigned int generation;
 	bool ended;
+	bool destroyed; /* its last reader closes fd */
 };
 
 int event_queue_init(struct event_queue *queue);

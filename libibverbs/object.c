@@ -11,7 +11,8 @@ pthread_mutex_t state_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list kept_objects = LIST_INIT(kept_objects);
 
 static const struct {
- const char *name; int (*release)(void *public);
+	const char *name;
+	int (*release)(void *public);
 	bool importable; /* another process may go on using it after we close */
 } kinds[KIND_COUNT] = {
 	[KIND_MW] = { "MW", mw_release, false },
@@ -168,16 +169,14 @@ static void object_free(struct object *object)
 {
 	pthread_mutex_lock(&state_lock);
 	list_remove(&object->node);
-if (object->kept)
-list_append(&kept_objects, &object->node);
-pthread_mutex_unlock(&state_lock);
+	if (object->kept)
+		list_append(&kept_objects, &object->node);
+	pthread_mutex_unlock(&state_lock);
 	for (size_t i = 0; i < OBJECT_MAX_USES; i++)
 		stop_using(object->uses[i]);
 	if (!object->kept)
-free(object->allocation);
+		free(object->allocation);
 }
-
-
 
 void *object_finish(void *public, int error)
 {

@@ -29,12 +29,16 @@ void check_says(const char *file, int line, const char *text, ...)
 	}
 }
 
+void call_failed(const char *call)
+{
+	fail_msg("%s failed; the last error is: %s", call, anyverbs_last_error());
+	abort();
+}
+
 void *made(void *object)
 {
-	if (!object) {
-		fail_msg("%s", anyverbs_last_error());
-		abort();
-	}
+	if (!object)
+		call_failed("making an object");
 	return object;
 }
 

@@ -31,11 +31,10 @@ void check_says(const char *file, int line, const char *text, ...);
 #define assert_errno(call, error, ...) assert_fails((call) == (error), error, __VA_ARGS__)
 #define assert_no(call, error, ...) assert_fails(!(call), error, __VA_ARGS__)
 
-#define assert_ok(call)                                                   \
-	do {                                                              \
-		if (call)                                                 \
-			fail_msg("%s: %s", #call, anyverbs_last_error()); \
-	} while (0)
+/* Fails the test, quoting @call and the reason. */
+__attribute__((noreturn)) void call_failed(const char *call);
+
+#define assert_ok(call) ((call) ? call_failed(#call) : (void)0)
 
 /* Returns @object, or fails the test with the reason. */
 __attribute__((returns_nonnull)) void *made(void *object);

@@ -218,7 +218,8 @@ static bool are_reading(int count)
 		FILE *file = made(fopen(files.gl_pathv[i], "re"));
 		char line[32] = "";
 
-		if (fgets(line, sizeof(line), file) && isdigit(line[0]) && strtol(line, NULL, 10) == SYS_read)
+		if (fgets(line, sizeof(line), file) && isdigit(line[0]) &&
+		    strtol(line, NULL, 10) == SYS_read)
 			count--;
 		fclose(file);
 	}
@@ -305,7 +306,7 @@ int main(void)
 		SOFTWARE_TEST(a_signal_ends_a_wait_unless_it_restarts),
 		SOFTWARE_TEST(a_cancelled_reader_leaves_the_channel_sound),
 		SOFTWARE_TEST(readers_outlive_a_close),
-SOFTWARE_TEST(readers_share_a_flood_until_the_unplug),
+		SOFTWARE_TEST(readers_share_a_flood_until_the_unplug),
 		SOFTWARE_TEST(a_child_cannot_take_its_parents_events),
 	};
 
