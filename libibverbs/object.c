@@ -96,15 +96,22 @@ int fail_unsupported(struct ibv_context *context, const char *what)
 		    context->device->name, anyverbs_device_provider(context->device), what);
 }
 
+static const char *kind_name(const void *public)
+{
+	const struct anyverbs_pd *pd = public;
+	enum kind kind = to_object(public)->kind;
+
+	return kind == KIND_PD && pd->parent.pd ? "parent domain" : kinds[kind].name;
+}
+
 struct anyverbs_text object_name(const void *public)
 {
-	enum kind kind = to_object(public)->kind;
 	struct anyverbs_text text = { "" };
 
-	if (kind == KIND_QP)
+	if (to_object(public)->kind == KIND_QP)
 		text_append(&text, "QP %u", ((const struct ibv_qp *)public)->qp_num);
 	else
-		text_append(&text, "%s %p", kinds[kind].name, public);
+		text_append(&text, "%s %p", kind_name(public), public);
 	return text;
 }
 
@@ -234,7 +241,7 @@ static int fail_busy(struct object *used)
 			text_append(&users, " and %u more of that kind", count - 1);
 	}
 	return fail(EBUSY, "the %s is still used by %s, which must be destroyed first",
-		    kinds[used->kind].name,
+		    kind_name(used + 1),
 		    users.text[0] ? users.text : "an object that is being created");
 }
 

@@ -231,7 +231,7 @@ static void objects_in_use_name_their_users(void **state)
 
 	snprintf(name, sizeof(name), "QP %u", rig->qp->qp_num);
 	assert_true(anyverbs_pd_is_single_threaded(parent) && anyverbs_real_pd(parent) == rig->pd);
-	assert_errno(ibv_dealloc_pd(rig->pd), EBUSY, "ibv_dealloc_pd: ", name, "PD 0x");
+	assert_errno(ibv_dealloc_pd(rig->pd), EBUSY, "ibv_dealloc_pd: ", name, "parent domain 0x");
 	assert_errno(ibv_destroy_cq(rig->cq), EBUSY, name, "and 1 more");
 	assert_errno(ibv_destroy_comp_channel(rig->channel), EBUSY, "CQ 0x");
 	assert_int_equal(rig->channel->refcnt, 1);
