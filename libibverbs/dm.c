@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Memory that a provider allocates: device memory and buffers. */
 #include <inttypes.h>
+#include <sys/mman.h>
 
 #include "libibverbs/core.h"
 
@@ -137,6 +138,14 @@ int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm)
 						?: OPERATE(dm->context, export_dm, dm));
 }
 
+/* Programs allocate buffers on any device, so one with no preference gets whole, plain pages. */
+static int map_plain_pages(struct ibv_buf *buf)
+{
+	buf->addr =
+		mmap(NULL, buf->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	return buf->addr == MAP_FAILED ? fail_errno("map %zu bytes", buf->size) : 0;
+}
+
 static void *alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **result)
 {
 	int error = object_check(pd, KIND_PD, "pd");
@@ -156,7 +165,7 @@ static void *alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **result)
 	buf->pd = pd;
 	buf->size = size;
 	object_use(buf, pd);
-	buf = object_finish(buf, OPERATE(pd->context, alloc_buf, buf));
+	buf = object_finish(buf, (ops_of(pd)->alloc_buf ?: map_plain_pages)(buf));
 	if (pointer_error(buf))
 		return buf;
 	*result = buf;
@@ -172,7 +181,10 @@ int buf_release(void *public)
 {
 	struct ibv_buf *buf = public;
 
-	return OPERATE(buf->pd->context, free_buf, buf);
+	if (ops_of(buf)->alloc_buf)
+		return OPERATE(buf->pd->context, free_buf, buf);
+	munmap(buf->addr, buf->size);
+	return 0;
 }
 
 void ibv_free_buf(struct ibv_buf *buf)

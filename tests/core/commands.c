@@ -215,6 +215,19 @@ static void regions_of_every_origin(void **state)
 	assert_ok(ibv_dereg_mr(mr) || ibv_dealloc_pd(other));
 }
 
+static void any_device_has_buffers(void **state)
+{
+	struct ibv_pd *pd = ((struct rig *)*state)->pd;
+	struct ibv_buf *buf;
+	char *bytes = made(ibv_alloc_buf(pd, 5000, &buf));
+
+	memset(bytes, 1, 5000);
+	assert_ok(ibv_dereg_mr(made(ibv_reg_buf_mr(pd, buf, bytes, 5000, 0))));
+	ibv_free_buf(buf);
+	assert_int_equal(anyverbs_check_range(bytes, 1, false), -EFAULT);
+	assert_no(ibv_alloc_buf(pd, SIZE_MAX, &buf), ENOMEM, "cannot map");
+}
+
 static void imports_leave_the_originals_alone(void **state)
 {
 	struct rig *rig = *state;
@@ -405,6 +418,7 @@ int main(void)
 		KERNEL_TEST(older_programs_get_no_more_than_fits),
 		KERNEL_TEST(tables_come_from_sysfs_without_the_ioctl),
 		KERNEL_TEST(regions_of_every_origin),
+		KERNEL_TEST(any_device_has_buffers),
 		KERNEL_TEST(imports_leave_the_originals_alone),
 		KERNEL_TEST(long_chains_are_posted_in_batches),
 		KERNEL_TEST(completions_are_polled_in_batches),

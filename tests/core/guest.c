@@ -213,6 +213,32 @@ static void ethernet_addresses_are_resolved(void **state)
 	assert_memory_equal(mac, "\x01\x00\x5e\x01\x02\x03", sizeof(mac));
 }
 
+static void every_reply_is_defined(void **state)
+{
+	struct rig *rig = *state;
+	struct ibv_srq_init_attr srq_attr = { .attr = { 4, 1, 0 } };
+	struct ibv_srq *srq = made(ibv_create_srq(rig->pd, &srq_attr));
+	struct ibv_mw *mw = made(ibv_alloc_mw(rig->pd, IBV_MW_TYPE_2));
+	struct ibv_qp_attr path = path_attr(IPV4_GID);
+	struct ibv_ah *ah = made(ibv_create_ah(rig->pd, &path.ah_attr));
+	struct ibv_device_attr_ex device;
+	struct ibv_port_attr port;
+	struct ibv_gid_entry gid;
+
+	/* memcheck objects when a branch depends on bytes that it did not see written. */
+	assert_ok(ibv_query_device_ex(rig->context, NULL, &device));
+	assert_ok(ibv_query_port(rig->context, 1, &port));
+	assert_ok(ibv_query_gid_ex(rig->context, 1, IPV4_GID, &gid, 0));
+	assert_ok(ibv_query_srq(srq, &srq_attr.attr) || ibv_resize_cq(rig->cq, 100));
+	assert_true(device.orig_attr.max_qp > 0 && !device.max_dm_size);
+	assert_true(port.state == IBV_PORT_ACTIVE && gid.ndev_ifindex);
+	assert_true(srq_attr.attr.max_wr >= 4 && rig->cq->cqe >= 100 && mw->rkey);
+	assert_ok(ibv_destroy_ah(ah) || ibv_dealloc_mw(mw) || ibv_destroy_srq(srq));
+	write_to_self(rig);
+	/* And again through the ioctl. */
+	in_child(write_to_self, rig);
+}
+
 static int count_device_mappings(void)
 {
 	FILE *maps = made(fopen("/proc/self/maps", "re"));
@@ -251,7 +277,8 @@ static void only_the_needed_provider_is_loaded(void **state)
 
 #define TEST(test) cmocka_unit_test_setup_teardown(test, open_rig, close_rig)
 
-int main(void)
+/* An argument is a pattern that chooses tests. */
+int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(only_the_needed_provider_is_loaded),
@@ -262,8 +289,11 @@ int main(void)
 		TEST(real_refusals_are_explained),
 		TEST(an_imported_context_shares_objects),
 		TEST(ethernet_addresses_are_resolved),
+		TEST(every_reply_is_defined),
 		TEST(closing_returns_mappings_and_descriptors),
 	};
 
+	if (argc > 1)
+		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

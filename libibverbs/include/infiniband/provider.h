@@ -258,6 +258,7 @@ struct anyverbs_ops {
 	int (*copy_from_dm)(struct ibv_dm *dm, uint64_t offset, void *target, size_t length);
 	int (*export_dm)(struct ibv_dm *dm); /* returns a new descriptor */
 
+	/* Optional. Without them a buffer is ordinary memory. */
 	int (*alloc_buf)(struct ibv_buf *buf);
 	int (*free_buf)(struct ibv_buf *buf);
 	int (*export_buf)(struct ibv_buf *buf); /* returns a new descriptor */
