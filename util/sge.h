@@ -30,11 +30,35 @@ static inline void sge_copy(void *target, const struct ibv_sge *list, size_t cou
 		memcpy(target, list, count * sizeof(*list));
 }
 
-/* Returns the end of what it wrote. Empty data may be NULL. */
-static inline uint8_t *append_bytes(uint8_t *target, const void *source, size_t length)
+/* Covers from @size to twice @size bytes with two moves, which may overlap. */
+static ALWAYS_INLINE void copy_both_ends(uint8_t *target, const uint8_t *source, size_t length,
+					 size_t size)
 {
-	if (length)
-		memcpy(target, source, length);
+	memcpy(target, source, size);
+	memcpy(target + length - size, source + length - size, size);
+}
+
+/*
+ * Returns the end of what it wrote. Empty data may be NULL. Inline data is short, and a call to
+ * memcpy() would cost the caller more in saved registers than the copy does.
+ */
+static ALWAYS_INLINE uint8_t *append_bytes(uint8_t *target, const void *data, size_t length)
+{
+	const uint8_t *source = data;
+
+	if (length > 16) {
+		for (size_t done = 0; done < length - 16; done += 16)
+			memcpy(target + done, source + done, 16);
+		memcpy(target + length - 16, source + length - 16, 16);
+	} else if (length >= 8) {
+		copy_both_ends(target, source, length, 8);
+	} else if (length >= 4) {
+		copy_both_ends(target, source, length, 4);
+	} else if (length >= 2) {
+		copy_both_ends(target, source, length, 2);
+	} else if (length) {
+		*target = *source;
+	}
 	return target + length;
 }
 

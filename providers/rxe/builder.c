@@ -95,17 +95,19 @@ static ALWAYS_INLINE void begin_with_word(struct ibv_qp_ex *ex, enum ibv_wr_opco
 		wqe->wr.ex.invalidate_rkey = word;
 }
 
-static ALWAYS_INLINE void begin_rdma(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
-				     uint64_t remote_addr, __be32 immediate)
+static ALWAYS_INLINE struct rxe_send_wqe *begin_rdma(struct ibv_qp_ex *ex,
+						     enum ibv_wr_opcode opcode, uint32_t rkey,
+						     uint64_t remote_addr, __be32 immediate)
 {
 	struct rxe_send_wqe *wqe = begin(ex, opcode);
 
 	if (unlikely(!wqe))
-		return;
+		return NULL;
 	wqe->wr.ex.imm_data = immediate;
 	wqe->wr.wr.rdma.remote_addr = remote_addr;
 	wqe->wr.wr.rdma.rkey = rkey;
 	wqe->iova = remote_addr;
+	return wqe;
 }
 
 static void begin_atomic(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode, uint32_t rkey,
@@ -168,6 +170,40 @@ static void wr_atomic_fetch_add(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t re
 				uint64_t add)
 {
 	begin_atomic(ex, IBV_WR_ATOMIC_FETCH_AND_ADD, rkey, remote_addr, add, 0);
+}
+
+static void wr_atomic_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr,
+			    const void *value)
+{
+	struct rxe_send_wqe *wqe = begin_rdma(ex, IBV_WR_ATOMIC_WRITE, rkey, remote_addr, 0);
+
+	if (unlikely(!wqe))
+		return;
+	append_bytes(wqe->dma.inline_data, value, sizeof(uint64_t));
+	set_lengths(&wqe->dma, sizeof(uint64_t), 0);
+}
+
+static void wr_flush(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t remote_addr, size_t length,
+		     uint8_t type, uint8_t level)
+{
+	/* The member of rxe_send_wr.wr that came with Linux 6.2, which older headers lack. */
+	const struct {
+		uint64_t remote_addr;
+		uint32_t length;
+		uint32_t rkey;
+		uint8_t type;
+		uint8_t level;
+	} flush = { remote_addr, length, rkey, type, level };
+	struct rxe_send_wqe *wqe = begin(ex, IBV_WR_FLUSH);
+
+	if (unlikely(!wqe))
+		return;
+	memcpy(&wqe->wr.wr, &flush, sizeof(flush));
+	wqe->iova = remote_addr;
+	set_lengths(&wqe->dma, length, 0);
+	if (unlikely(length > MAX_MESSAGE_BYTES))
+		spoil_if(to_qp(ex),
+			 refuse(to_qp(ex), ANYVERBS_MESSAGE_TOO_LONG, length, MAX_MESSAGE_BYTES));
 }
 
 static void wr_bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
@@ -247,6 +283,8 @@ void rxe_init_builder(struct ibv_qp_ex *ex)
 	ex->wr_rdma_write_imm = wr_rdma_write_imm;
 	ex->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
 	ex->wr_atomic_fetch_add = wr_atomic_fetch_add;
+	ex->wr_atomic_write = wr_atomic_write;
+	ex->wr_flush = wr_flush;
 	ex->wr_bind_mw = wr_bind_mw;
 	ex->wr_set_ud_addr = wr_set_ud_addr;
 	ex->wr_set_sge = wr_set_sge;

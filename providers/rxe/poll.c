@@ -25,36 +25,52 @@ static ALWAYS_INLINE void consume(struct rxe_cq *cq, uint32_t consumer)
 	__atomic_store_n(&cq->idle_at, consumer | cq->resized, __ATOMIC_RELAXED);
 }
 
+/* The kernel passes on its own value for IBV_WC_WITH_INV, which here means something else. */
+#define KERNEL_WC_WITH_INVALIDATE (1U << 2)
+
+/* Nonzero for an entry that needs more than a copy. */
+static ALWAYS_INLINE uint32_t needs_care(const struct ibv_wc *entry)
+{
+	return entry->status | (entry->wc_flags & KERNEL_WC_WITH_INVALIDATE);
+}
+
+static ALWAYS_INLINE void translate_flags(struct ibv_wc *wc)
+{
+	if (wc->wc_flags & KERNEL_WC_WITH_INVALIDATE)
+		wc->wc_flags ^= KERNEL_WC_WITH_INVALIDATE | IBV_WC_WITH_INV;
+}
+
+static NOINLINE int take_care(struct rxe_cq *cq, int count, struct ibv_wc *wc)
+{
+	for (int i = 0; i < count; i++)
+		translate_flags(&wc[i]);
+	return wc_cq_explain(&cq->common, wc, count);
+}
+
 /* Takes over the lock from its caller. */
 static ALWAYS_INLINE int take_completions(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
 {
-	struct rxe_ring *ring = &cq->ring;
-	uint32_t consumer = ring->shared->consumer_index, producer = ring_produced(ring->shared);
-	uint32_t failed = 0;
+	const struct rxe_ring ring = cq->ring;
+	uint32_t consumer = ring.shared->consumer_index, producer = ring_produced(ring.shared);
+	uint32_t unusual = 0;
 	int count = 0;
 
-	for (; consumer != producer && count < wanted; consumer = ring_next(ring, consumer)) {
-		const struct ibv_wc *entry = ring_slot(ring, consumer);
+	for (; count < wanted && likely(consumer != producer);
+	     consumer = ring_next(&ring, consumer)) {
+		const struct ibv_wc *entry = ring_slot(&ring, consumer);
 
-		failed |= entry->status;
+		unusual |= needs_care(entry);
 		memcpy(&wc[count++], entry, sizeof(*wc));
 	}
 	consume(cq, consumer);
 	lock_release(&cq->common.lock);
-	return unlikely(failed) ? wc_cq_explain(&cq->common, wc, count) : count;
+	return unlikely(unusual) ? take_care(cq, count, wc) : count;
 }
 
-static COLD int poll_contended(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
+/* Apart, so that an empty poll and a poll for one save no registers. */
+static NOINLINE int poll_many(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
 {
-	lock_acquire_contended(&cq->common.lock);
-	return take_completions(cq, wanted, wc);
-}
-
-/* Apart, so that an empty poll saves no registers. */
-static NOINLINE int poll_busy(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
-{
-	if (unlikely(!lock_try(&cq->common.lock)))
-		return poll_contended(cq, wanted, wc);
+	lock_acquire(&cq->common.lock);
 	return take_completions(cq, wanted, wc);
 }
 
@@ -62,17 +78,23 @@ int rxe_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc)
 {
 	struct rxe_cq *cq = (struct rxe_cq *)ibcq;
 
-	return is_idle(cq) ? 0 : poll_busy(cq, wanted, wc);
+	if (is_idle(cq))
+		return 0;
+	if (wanted != 1 || unlikely(!lock_try(&cq->common.lock)))
+		return poll_many(cq, wanted, wc);
+	return take_completions(cq, 1, wc);
 }
 
 /* The program reads a completion in its slot, which is ours until it asks for the next. */
 static ALWAYS_INLINE int show_oldest(struct rxe_cq *cq)
 {
 	uint32_t consumer = cq->ring.shared->consumer_index;
+	struct ibv_wc *entry = ring_slot(&cq->ring, consumer);
 
 	if (consumer == ring_produced(cq->ring.shared))
 		return ENOENT;
-	wc_cq_show(&cq->common, ring_slot(&cq->ring, consumer));
+	translate_flags(entry);
+	wc_cq_show(&cq->common, entry);
 	return 0;
 }
 

@@ -2,8 +2,8 @@
 /*
  * ibv_post_send(), ibv_post_recv() and ibv_post_srq_recv().
  *
- * Each first tries a lone request with one buffer, which takes no call and so no stack frame.
- * Anything else, and every refusal, is a jump to the general form.
+ * Each has a loop for plain requests, those with one buffer, that makes no call and so saves few
+ * registers. At any other request, or one to refuse, it jumps to the general form for the rest.
  */
 #include "util/refusal.h"
 
@@ -37,7 +37,7 @@ static int fill_send(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const struct i
 	uint32_t count = wr->num_sge;
 	int error;
 
-	if (unlikely(!is_among(qp->opcodes, wr->opcode)))
+	if (unlikely(!is_among(qp->opcodes & ~PLACEMENT_OPCODES, wr->opcode)))
 		return refuse(qp, ANYVERBS_BAD_OPCODE, wr->opcode, 0);
 	copy_request(wqe, wr, REQUEST_BYTES(wr.atomic.rkey));
 
@@ -61,133 +61,133 @@ static int fill_send(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const struct i
 	return error;
 }
 
-/* The kernel never saw the requests from @first on. */
-static COLD int doorbell_failed(struct ibv_send_wr *first, struct ibv_send_wr **bad_wr, int error)
+/*
+ * Releases the send lock, and rings for the requests from @first up to @rest. An acknowledgement
+ * does not restart the kernel's sender, so every batch has to ring.
+ */
+static ALWAYS_INLINE int finish_send(struct rxe_qp *qp, struct ibv_send_wr *first,
+				     struct ibv_send_wr *rest, struct ibv_send_wr **bad_wr)
 {
-	*bad_wr = first;
+	int error;
+
+	lock_release(&qp->send_lock);
+	error = likely(first != rest) ? anyverbs_doorbell_ring(&qp->doorbell) : 0;
+	if (unlikely(error))
+		*bad_wr = first;
 	return error;
 }
 
-/* Takes over the send lock from its caller. */
-static NOINLINE int post_send_chain(struct rxe_qp *qp, struct ibv_send_wr *first,
-				    struct ibv_send_wr **bad_wr)
+/* Goes on at @wr, with the lock that its caller took. */
+static NOINLINE int post_any_sends(struct rxe_qp *qp, struct ibv_send_wr *first,
+				   struct ibv_send_wr **bad_wr, struct ibv_send_wr *wr)
 {
-	struct rxe_ring *ring = &qp->send_ring;
-	uint32_t producer = ring->shared->producer_index;
-	struct ibv_send_wr *wr;
-	int error = 0;
+	struct rxe_cursor cursor = cursor_open(&qp->send_ring);
+	int error = 0, unheard;
 
-	for (wr = first; wr; wr = wr->next) {
-		uint32_t next = ring_next(ring, producer);
-
+	for (; wr; wr = wr->next, cursor_advance(&cursor)) {
 		if (unlikely(!can_send(qp)))
 			error = refuse(qp, ANYVERBS_WRONG_STATE, qp->base.ibv.state, 0);
-		else if (unlikely(ring_is_full(ring, next)))
-			error = refuse(qp, ANYVERBS_QUEUE_FULL, 0, ring->mask);
+		else if (unlikely(cursor_at_end(&cursor)))
+			error = refuse(qp, ANYVERBS_QUEUE_FULL, 0, cursor.ring.mask);
 		else
-			error = fill_send(qp, ring_slot(ring, producer), wr);
+			error = fill_send(qp, cursor_slot(&cursor), wr);
 		if (unlikely(error)) {
 			*bad_wr = wr;
 			break;
 		}
-		producer = next;
 	}
-	ring_publish(ring, producer);
-	lock_release(&qp->send_lock);
-
-	if (likely(wr != first)) {
-		int unheard = anyverbs_doorbell_ring(&qp->doorbell);
-
-		if (unlikely(unheard))
-			return doorbell_failed(first, bad_wr, unheard);
-	}
-	return error;
+	cursor_publish(&cursor);
+	unheard = finish_send(qp, first, wr, bad_wr);
+	return unheard ? unheard : error;
 }
 
-static COLD int post_send_contended(struct rxe_qp *qp, struct ibv_send_wr *wr,
+static COLD int lock_and_post_sends(struct rxe_qp *qp, struct ibv_send_wr *wr,
 				    struct ibv_send_wr **bad_wr)
 {
-	lock_acquire_contended(&qp->send_lock);
-	return post_send_chain(qp, wr, bad_wr);
+	lock_acquire(&qp->send_lock);
+	return post_any_sends(qp, wr, bad_wr, wr);
 }
 
-int rxe_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+/* Returns false unless @wr is plain and valid. */
+static ALWAYS_INLINE bool fill_plain_send(struct rxe_qp *qp, struct rxe_send_wqe *wqe,
+					  const struct ibv_send_wr *wr)
 {
-	struct rxe_qp *qp = (struct rxe_qp *)ibqp;
-	struct rxe_ring *ring = &qp->send_ring;
-	struct rxe_send_wqe *wqe;
-	uint32_t producer, next, length;
-	int error;
+	const struct ibv_sge *sge = wr->sg_list;
 
-	if (unlikely(!lock_try(&qp->send_lock)))
-		return post_send_contended(qp, wr, bad_wr);
-	if (unlikely(!wr || wr->next || wr->num_sge != 1 || wr->send_flags & IBV_SEND_INLINE ||
-		     !is_among(qp->plain_opcodes, wr->opcode) || !can_send(qp)))
-		return post_send_chain(qp, wr, bad_wr);
-	producer = ring->shared->producer_index;
-	next = ring_next(ring, producer);
-	length = wr->sg_list->length;
-	if (unlikely(ring_is_full(ring, next) || length >= MAX_MESSAGE_BYTES))
-		return post_send_chain(qp, wr, bad_wr);
-
-	wqe = ring_slot(ring, producer);
-	memcpy(wqe->dma.sge, wr->sg_list, sizeof(struct ibv_sge));
-	set_lengths(&wqe->dma, length, 1);
-	copy_request(wqe, wr, REQUEST_BYTES(wr.rdma.rkey));
-	ring_publish(ring, next);
-	lock_release(&qp->send_lock);
-
-	/* An acknowledgement does not restart the kernel's sender, so every call rings. */
-	error = anyverbs_doorbell_ring(&qp->doorbell);
-	return unlikely(error) ? doorbell_failed(wr, bad_wr, error) : 0;
-}
-
-/* Posts @wr if it is a lone request with one buffer, for which there is room. */
-static ALWAYS_INLINE bool try_lone_recv(struct rxe_recv_queue *queue, const struct ibv_recv_wr *wr)
-{
-	struct rxe_ring *ring = &queue->ring;
-	struct rxe_recv_wqe *wqe;
-	uint32_t producer, next;
-
-	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !queue->max_sge ||
-		     !lock_try(&queue->lock)))
+	if (unlikely(wr->num_sge != 1 || !is_among(qp->plain_opcodes, wr->opcode)))
 		return false;
-	producer = ring->shared->producer_index;
-	next = ring_next(ring, producer);
-	if (unlikely(ring_is_full(ring, next))) {
-		lock_release(&queue->lock);
-		return false;
+	if (wr->send_flags & IBV_SEND_INLINE) {
+		if (unlikely(sge->length > qp->max_inline || wr->opcode == IBV_WR_RDMA_READ))
+			return false;
+		append_bytes(wqe->dma.inline_data, (void *)(uintptr_t)sge->addr, sge->length);
+	} else {
+		if (unlikely(sge->length >= MAX_MESSAGE_BYTES))
+			return false;
+		memcpy(wqe->dma.sge, sge, sizeof(*sge));
 	}
-	wqe = ring_slot(ring, producer);
-	set_lengths(&wqe->dma, wr->sg_list->length, 1);
-	memcpy(wqe->dma.sge, wr->sg_list, sizeof(struct ibv_sge));
-	wqe->wr_id = wr->wr_id;
-	ring_publish(ring, next);
-	lock_release(&queue->lock);
+	set_lengths(&wqe->dma, sge->length, 1);
+	copy_request(wqe, wr, REQUEST_BYTES(wr.rdma.rkey));
 	return true;
 }
 
-/* Returns the first request that was not posted, with the cause in @refusal, or NULL. */
-static struct ibv_recv_wr *post_recv_chain(struct rxe_recv_queue *queue, struct ibv_recv_wr *wr,
-					   struct refusal *refusal)
+int rxe_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *first, struct ibv_send_wr **bad_wr)
 {
-	struct rxe_ring *ring = &queue->ring;
-	uint32_t producer;
+	struct rxe_qp *qp = (struct rxe_qp *)ibqp;
+	struct ibv_send_wr *wr = first;
+	struct rxe_cursor cursor;
+
+	if (unlikely(!can_send(qp) || !lock_try(&qp->send_lock)))
+		return lock_and_post_sends(qp, first, bad_wr);
+	cursor = cursor_open(&qp->send_ring);
+	for (; wr; wr = wr->next, cursor_advance(&cursor))
+		if (unlikely(cursor_at_end(&cursor) ||
+			     !fill_plain_send(qp, cursor_slot(&cursor), wr)))
+			break;
+	cursor_publish(&cursor);
+	return likely(!wr) ? finish_send(qp, first, NULL, bad_wr)
+			   : post_any_sends(qp, first, bad_wr, wr);
+}
+
+static ALWAYS_INLINE void fill_recv(struct rxe_cursor *cursor, const struct ibv_recv_wr *wr,
+				    uint32_t count)
+{
+	struct rxe_recv_wqe *wqe = cursor_slot(cursor);
+
+	set_lengths(&wqe->dma, min(sge_total(wr->sg_list, count), UINT32_MAX), count);
+	sge_copy(wqe->dma.sge, wr->sg_list, count);
+	wqe->wr_id = wr->wr_id;
+	cursor_advance(cursor);
+}
+
+/* Both return the first request that they did not post, or NULL. */
+
+static ALWAYS_INLINE struct ibv_recv_wr *post_plain_recvs(struct rxe_recv_queue *queue,
+							  struct ibv_recv_wr *wr)
+{
+	struct rxe_cursor cursor;
+
+	if (unlikely(!queue->max_sge || !lock_try(&queue->lock)))
+		return wr;
+	cursor = cursor_open(&queue->ring);
+	for (; wr && likely(wr->num_sge == 1 && !cursor_at_end(&cursor)); wr = wr->next)
+		fill_recv(&cursor, wr, 1);
+	cursor_publish(&cursor);
+	lock_release(&queue->lock);
+	return wr;
+}
+
+static struct ibv_recv_wr *post_any_recvs(struct rxe_recv_queue *queue, struct ibv_recv_wr *wr,
+					  struct refusal *refusal)
+{
+	struct rxe_cursor cursor;
 
 	lock_acquire(&queue->lock);
-	for (producer = ring->shared->producer_index; wr; wr = wr->next) {
-		struct rxe_recv_wqe *wqe = ring_slot(ring, producer);
-		uint32_t next = ring_next(ring, producer), count = wr->num_sge;
-
-		if (!recv_fits(count, queue->max_sge, ring_is_full(ring, next), ring->mask,
-			       refusal))
-			break;
-		set_lengths(&wqe->dma, min(sge_total(wr->sg_list, count), UINT32_MAX), count);
-		sge_copy(wqe->dma.sge, wr->sg_list, count);
-		wqe->wr_id = wr->wr_id;
-		producer = next;
-	}
-	ring_publish(ring, producer);
+	cursor = cursor_open(&queue->ring);
+	for (; wr && recv_fits(wr->num_sge, queue->max_sge, cursor_at_end(&cursor),
+			       cursor.ring.mask, refusal);
+	     wr = wr->next)
+		fill_recv(&cursor, wr, wr->num_sge);
+	cursor_publish(&cursor);
 	lock_release(&queue->lock);
 	return wr;
 }
@@ -200,15 +200,15 @@ static COLD void flush_receives(struct ibv_qp *ibqp)
 	anyverbs_cmd_modify_qp(ibqp, &attr, IBV_QP_STATE, NULL);
 }
 
-static NOINLINE int post_qp_recv_chain(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
-				       struct ibv_recv_wr **bad_wr)
+static NOINLINE int finish_qp_recvs(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
+				    struct ibv_recv_wr **bad_wr)
 {
 	struct refusal refusal = { .why = ANYVERBS_NO_QUEUE };
 
 	if (ibqp->state == IBV_QPS_RESET)
 		refusal = (struct refusal){ .why = ANYVERBS_WRONG_STATE, .value = IBV_QPS_RESET };
 	else if (!ibqp->srq)
-		wr = post_recv_chain(&((struct rxe_qp *)ibqp)->recv, wr, &refusal);
+		wr = post_any_recvs(&((struct rxe_qp *)ibqp)->recv, wr, &refusal);
 	if (unlikely(ibqp->state == IBV_QPS_ERR))
 		flush_receives(ibqp);
 	return refuse_recv_from(wr, bad_wr, ibqp, &refusal);
@@ -216,24 +216,23 @@ static NOINLINE int post_qp_recv_chain(struct ibv_qp *ibqp, struct ibv_recv_wr *
 
 int rxe_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (likely(ibqp->state > IBV_QPS_RESET && ibqp->state < IBV_QPS_ERR &&
-		   try_lone_recv(&((struct rxe_qp *)ibqp)->recv, wr)))
-		return 0;
-	return post_qp_recv_chain(ibqp, wr, bad_wr);
+	if (unlikely(ibqp->state == IBV_QPS_RESET || ibqp->state >= IBV_QPS_ERR))
+		return finish_qp_recvs(ibqp, wr, bad_wr);
+	wr = post_plain_recvs(&((struct rxe_qp *)ibqp)->recv, wr);
+	return likely(!wr) ? 0 : finish_qp_recvs(ibqp, wr, bad_wr);
 }
 
-static NOINLINE int post_srq_recv_chain(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
-					struct ibv_recv_wr **bad_wr)
+static NOINLINE int finish_srq_recvs(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
+				     struct ibv_recv_wr **bad_wr)
 {
 	struct refusal refusal;
 
-	wr = post_recv_chain(&((struct rxe_srq *)ibsrq)->queue, wr, &refusal);
+	wr = post_any_recvs(&((struct rxe_srq *)ibsrq)->queue, wr, &refusal);
 	return refuse_srq_recv_from(wr, bad_wr, ibsrq, &refusal);
 }
 
 int rxe_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (likely(try_lone_recv(&((struct rxe_srq *)ibsrq)->queue, wr)))
-		return 0;
-	return post_srq_recv_chain(ibsrq, wr, bad_wr);
+	wr = post_plain_recvs(&((struct rxe_srq *)ibsrq)->queue, wr);
+	return likely(!wr) ? 0 : finish_srq_recvs(ibsrq, wr, bad_wr);
 }

@@ -45,7 +45,38 @@ static ALWAYS_INLINE void ring_publish(struct rxe_ring *ring, uint32_t producer)
 	__atomic_store_n(&ring->shared->producer_index, producer, __ATOMIC_RELEASE);
 }
 
-/* The same two, for a ring that the kernel fills. */
+/* A producer's working copy, which stays in registers while it writes to slots. */
+struct rxe_cursor {
+	struct rxe_ring ring;
+	uint32_t index;
+};
+
+static ALWAYS_INLINE struct rxe_cursor cursor_open(const struct rxe_ring *ring)
+{
+	return (struct rxe_cursor){ *ring, ring->shared->producer_index };
+}
+
+static ALWAYS_INLINE bool cursor_at_end(const struct rxe_cursor *cursor)
+{
+	return ring_is_full(&cursor->ring, ring_next(&cursor->ring, cursor->index));
+}
+
+static ALWAYS_INLINE void *cursor_slot(const struct rxe_cursor *cursor)
+{
+	return ring_slot(&cursor->ring, cursor->index);
+}
+
+static ALWAYS_INLINE void cursor_advance(struct rxe_cursor *cursor)
+{
+	cursor->index = ring_next(&cursor->ring, cursor->index);
+}
+
+static ALWAYS_INLINE void cursor_publish(struct rxe_cursor *cursor)
+{
+	ring_publish(&cursor->ring, cursor->index);
+}
+
+/* Acquire and release again, for a ring that the kernel fills. */
 static ALWAYS_INLINE uint32_t ring_produced(const struct rxe_queue_buf *shared)
 {
 	return __atomic_load_n(&shared->producer_index, __ATOMIC_ACQUIRE);

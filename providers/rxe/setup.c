@@ -151,12 +151,20 @@ int rxe_destroy_srq(struct ibv_srq *ibsrq)
 	return error;
 }
 
-/* What each type of QP can do. None, for a type that rxe lacks. */
-static uint32_t opcodes_of(enum ibv_qp_type type)
+/* Bits of device_cap_flags_ex, from Linux 6.2 on, that no header of user space names. */
+#define KERNEL_FLUSH_GLOBAL (UINT64_C(1) << 38)
+#define KERNEL_ATOMIC_WRITE (UINT64_C(1) << 40)
+
+/* What @qp can do, by its type. None, for a type that rxe lacks. */
+static uint32_t opcodes_of(const struct ibv_qp *qp)
 {
-	switch (type) {
+	uint64_t caps = anyverbs_device_limits(qp->context)->device_cap_flags_ex;
+
+	switch (qp->qp_type) {
 	case IBV_QPT_RC:
-		return INLINE_OPCODES | OPCODE_BIT(RDMA_READ) | ATOMIC_OPCODES | LOCAL_OPCODES;
+		return INLINE_OPCODES | OPCODE_BIT(RDMA_READ) | ATOMIC_OPCODES | LOCAL_OPCODES |
+		       (caps & KERNEL_FLUSH_GLOBAL ? OPCODE_BIT(FLUSH) : 0) |
+		       (caps & KERNEL_ATOMIC_WRITE ? OPCODE_BIT(ATOMIC_WRITE) : 0);
 	case IBV_QPT_UC:
 		return SEND_OPCODES | WRITE_OPCODES | OPCODE_BIT(BIND_MW);
 	case IBV_QPT_UD:
@@ -166,13 +174,16 @@ static uint32_t opcodes_of(enum ibv_qp_type type)
 	}
 }
 
-_Static_assert(OPCODE_BIT(RDMA_WRITE) == IBV_QP_EX_WITH_RDMA_WRITE &&
-		       OPCODE_BIT(SEND_WITH_INV) == IBV_QP_EX_WITH_SEND_WITH_INV,
-	       "send_ops_flags no longer has a bit for each opcode");
-
-static int check_qp(const struct ibv_qp_init_attr_ex *attr)
+/* These flags have the opcodes' own bits, but for the last two. */
+static uint64_t send_ops_of(uint32_t opcodes)
 {
-	uint32_t opcodes = opcodes_of(attr->qp_type);
+	return (opcodes & ~PLACEMENT_OPCODES) |
+	       (opcodes & OPCODE_BIT(FLUSH) ? IBV_QP_EX_WITH_FLUSH : 0) |
+	       (opcodes & OPCODE_BIT(ATOMIC_WRITE) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
+}
+
+static int check_qp(const struct ibv_qp_init_attr_ex *attr, uint32_t opcodes)
+{
 	int error;
 
 	if (!opcodes)
@@ -185,7 +196,7 @@ static int check_qp(const struct ibv_qp_init_attr_ex *attr)
 	if (error)
 		return error;
 	return anyverbs_check_flags("send_ops_flags", ANYVERBS_NAMES_SEND_OPS, attr->send_ops_flags,
-				    opcodes);
+				    send_ops_of(opcodes));
 }
 
 int rxe_create_qp(struct ibv_qp *ibqp, struct ibv_qp_init_attr_ex *attr)
@@ -193,8 +204,10 @@ int rxe_create_qp(struct ibv_qp *ibqp, struct ibv_qp_init_attr_ex *attr)
 	struct rxe_qp *qp = (struct rxe_qp *)ibqp;
 	bool single_threaded = anyverbs_pd_is_single_threaded(ibqp->pd);
 	struct rxe_create_qp_resp reply;
-	int error = check_qp(attr);
+	int error;
 
+	qp->opcodes = opcodes_of(ibqp);
+	error = check_qp(attr, qp->opcodes);
 	if (error)
 		return error;
 	/* The kernel fails any request with data, even inline, on a QP without an SGE. */
@@ -217,9 +230,8 @@ int rxe_create_qp(struct ibv_qp *ibqp, struct ibv_qp_init_attr_ex *attr)
 	qp->max_send_sge = attr->cap.max_send_sge;
 	qp->max_inline = attr->cap.max_inline_data;
 	qp->recv.max_sge = attr->cap.max_recv_sge;
-	qp->opcodes = opcodes_of(attr->qp_type);
 	if (attr->qp_type != IBV_QPT_UD)
-		qp->plain_opcodes = qp->opcodes & ~(ATOMIC_OPCODES | LOCAL_OPCODES);
+		qp->plain_opcodes = qp->opcodes & (INLINE_OPCODES | OPCODE_BIT(RDMA_READ));
 
 	lock_init(&qp->send_lock, single_threaded);
 	lock_init(&qp->recv.lock, single_threaded);

@@ -40,10 +40,11 @@ static ALWAYS_INLINE bool is_idle(struct siw_cq *cq)
 	return !is_filled(cqe) && cqe == __atomic_load_n(&cq->next, __ATOMIC_RELAXED);
 }
 
-/* Moves the oldest entry, which is filled, to @wc. The status is still in siw's terms. */
-static ALWAYS_INLINE void take_oldest(struct siw_cq *cq, struct ibv_wc *wc)
+/* Moves the oldest entry to @wc, with its status still in siw's terms. Returns the next. */
+static ALWAYS_INLINE struct siw_cqe *take_oldest(struct siw_cq *cq, struct siw_cqe *cqe,
+						 struct ibv_wc *wc)
 {
-	struct siw_cqe *cqe = cq->next, *next = cqe + 1;
+	struct siw_cqe *next = unlikely(cqe + 1 == cq->end) ? cq->slots : cqe + 1;
 
 	*wc = (struct ibv_wc){
 		.wr_id = cqe->id,
@@ -52,9 +53,10 @@ static ALWAYS_INLINE void take_oldest(struct siw_cq *cq, struct ibv_wc *wc)
 		.byte_len = cqe->bytes,
 		.qp_num = cqe->qp_id,
 	};
-	__atomic_store_n(&cq->next, next == cq->end ? cq->slots : next, __ATOMIC_RELAXED);
+	__atomic_store_n(&cq->next, next, __ATOMIC_RELAXED);
 	/* Releases: the kernel refills a slot whose flags it reads as zero. */
 	__atomic_store_n(&cqe->flags, 0, __ATOMIC_RELEASE);
+	return next;
 }
 
 static COLD int translate_failures(struct siw_cq *cq, struct ibv_wc *wc, int count)
@@ -67,28 +69,22 @@ static COLD int translate_failures(struct siw_cq *cq, struct ibv_wc *wc, int cou
 /* Takes over the lock from its caller. */
 static ALWAYS_INLINE int take_completions(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
 {
+	struct siw_cqe *cqe = cq->next;
 	uint32_t failed = 0;
 	int count;
 
-	for (count = 0; count < wanted && is_filled(cq->next); count++) {
-		take_oldest(cq, &wc[count]);
+	for (count = 0; count < wanted && likely(is_filled(cqe)); count++) {
+		cqe = take_oldest(cq, cqe, &wc[count]);
 		failed |= wc[count].status;
 	}
 	lock_release(&cq->common.lock);
 	return unlikely(failed) ? translate_failures(cq, wc, count) : count;
 }
 
-static COLD int poll_contended(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
+/* Apart, so that an empty poll and a poll for one save no registers. */
+static NOINLINE int poll_many(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
 {
-	lock_acquire_contended(&cq->common.lock);
-	return take_completions(cq, wanted, wc);
-}
-
-/* Apart, so that an empty poll saves no registers. */
-static NOINLINE int poll_busy(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
-{
-	if (unlikely(!lock_try(&cq->common.lock)))
-		return poll_contended(cq, wanted, wc);
+	lock_acquire(&cq->common.lock);
 	return take_completions(cq, wanted, wc);
 }
 
@@ -96,7 +92,11 @@ int siw_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc)
 {
 	struct siw_cq *cq = (struct siw_cq *)ibcq;
 
-	return is_idle(cq) ? 0 : poll_busy(cq, wanted, wc);
+	if (is_idle(cq))
+		return 0;
+	if (wanted != 1 || unlikely(!lock_try(&cq->common.lock)))
+		return poll_many(cq, wanted, wc);
+	return take_completions(cq, 1, wc);
 }
 
 static int next_poll(struct ibv_cq_ex *ex)
@@ -105,7 +105,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 	if (!is_filled(cq->next))
 		return ENOENT;
-	take_oldest(cq, &cq->shown);
+	take_oldest(cq, cq->next, &cq->shown);
 	cq->shown.status = wc_status(cq->shown.status);
 	wc_cq_show(&cq->common, &cq->shown);
 	return 0;

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * ibv_post_send(), ibv_post_recv() and ibv_post_srq_recv(). A lone request with one buffer has a
- * short path that makes no call; the rest, and every refusal, is a jump to the general form.
+ * ibv_post_send(), ibv_post_recv() and ibv_post_srq_recv().
+ *
+ * Each has a loop for plain requests, those with one buffer, that makes no call and so saves few
+ * registers. At any other request, or one to refuse, it jumps to the general form for the rest.
  */
 #include "util/refusal.h"
 #include "util/sge.h"
@@ -116,6 +118,17 @@ static ALWAYS_INLINE bool set_request(struct siw_sqe *sqe, const struct ibv_send
 	return true;
 }
 
+static ALWAYS_INLINE bool can_be_inline(const struct ibv_send_wr *wr)
+{
+	return wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_RDMA_WRITE;
+}
+
+/* Inline data takes the place of all elements but the first, which has its length. */
+static ALWAYS_INLINE uint8_t *inline_data(struct siw_sqe *sqe)
+{
+	return (uint8_t *)sqe + offsetof(struct siw_sqe, sge[1]);
+}
+
 static int fill_send(struct siw_qp *qp, struct siw_sqe *sqe, const struct ibv_send_wr *wr)
 {
 	bool is_read = wr->opcode == IBV_WR_RDMA_READ;
@@ -139,16 +152,19 @@ static int fill_send(struct siw_qp *qp, struct siw_sqe *sqe, const struct ibv_se
 
 	/* The kernel reads the first element even of an empty list. */
 	sqe->sge[0] = (struct siw_sge){ .length = length };
-	sqe->num_sge = count;
+	sqe->num_sge = 0;
 	if (!(wr->send_flags & IBV_SEND_INLINE)) {
-		sge_copy(sqe->sge, wr->sg_list, count);
+		/* An empty element amid others crashes Linux 6.1. */
+		for (uint32_t i = 0; i < count; i++)
+			if (wr->sg_list[i].length)
+				sge_copy(&sqe->sge[sqe->num_sge++], &wr->sg_list[i], 1);
 		return 0;
 	}
-	if (unlikely(wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_RDMA_WRITE))
+	if (unlikely(!can_be_inline(wr)))
 		return anyverbs_refuse_send(ibqp, ANYVERBS_BAD_INLINE, wr->opcode, 0);
 	if (unlikely(length > SIW_MAX_INLINE))
 		return anyverbs_refuse_send(ibqp, ANYVERBS_INLINE_TOO_LONG, length, SIW_MAX_INLINE);
-	sge_gather((uint8_t *)sqe->sge + sizeof(sqe->sge[0]), wr->sg_list, count);
+	sge_gather(inline_data(sqe), wr->sg_list, count);
 	return 0;
 }
 
@@ -161,14 +177,13 @@ static COLD int check_connected(struct siw_qp *qp)
 	return error == ENOTCONN ? refuse_unconnected(qp) : error;
 }
 
-/* Takes over the send lock from its caller. */
-static NOINLINE int post_send_chain(struct siw_qp *qp, struct ibv_send_wr *first,
-				    struct ibv_send_wr **bad_wr)
+/* Goes on at @wr, after @count others, with the lock that its caller took. */
+static NOINLINE int post_any_sends(struct siw_qp *qp, struct ibv_send_wr *first,
+				   struct ibv_send_wr **bad_wr, struct ibv_send_wr *wr,
+				   uint32_t count)
 {
 	struct siw_send_queue *queue = &qp->send;
-	int error = unlikely(!queue->connected && first) ? check_connected(qp) : 0, unheard;
-	struct ibv_send_wr *wr = first;
-	uint32_t count = 0;
+	int error = unlikely(!queue->connected && wr) ? check_connected(qp) : 0, unheard;
 
 	for (; wr && likely(!error); wr = wr->next, count++) {
 		struct siw_sqe *sqe = send_slot(queue, queue->head);
@@ -185,105 +200,118 @@ static NOINLINE int post_send_chain(struct siw_qp *qp, struct ibv_send_wr *first
 	return unheard ? unheard : error;
 }
 
-static COLD int post_send_contended(struct siw_qp *qp, struct ibv_send_wr *wr,
+static COLD int lock_and_post_sends(struct siw_qp *qp, struct ibv_send_wr *wr,
 				    struct ibv_send_wr **bad_wr)
 {
-	lock_acquire_contended(&qp->send.lock);
-	return post_send_chain(qp, wr, bad_wr);
+	lock_acquire(&qp->send.lock);
+	return post_any_sends(qp, wr, bad_wr, wr, 0);
 }
 
-int siw_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+/* Returns false unless @wr is plain and valid, and @sqe is free. */
+static ALWAYS_INLINE bool fill_plain_send(struct siw_sqe *sqe, const struct ibv_send_wr *wr)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+
+	if (unlikely(wr->num_sge != 1 || is_taken(&sqe->flags) || !set_request(sqe, wr)))
+		return false;
+	memcpy(sqe->sge, sge, sizeof(*sge));
+	sqe->num_sge = 1;
+	if (!(wr->send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE)))
+		return sge->length && sge->length < MAX_MESSAGE_BYTES;
+	if (unlikely(wr->send_flags & IBV_SEND_FENCE || !can_be_inline(wr) ||
+		     sge->length > SIW_MAX_INLINE))
+		return false;
+	append_bytes(inline_data(sqe), (void *)(uintptr_t)sge->addr, sge->length);
+	return true;
+}
+
+int siw_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *first, struct ibv_send_wr **bad_wr)
 {
 	struct siw_qp *qp = (struct siw_qp *)ibqp;
 	struct siw_send_queue *queue = &qp->send;
-	struct siw_sqe *sqe;
+	uint32_t count = 0;
 
 	if (unlikely(!lock_try(&queue->lock)))
-		return post_send_contended(qp, wr, bad_wr);
-	sqe = send_slot(queue, queue->head);
-	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !queue->connected ||
-		     wr->send_flags & (IBV_SEND_INLINE | IBV_SEND_FENCE) ||
-		     wr->sg_list->length >= MAX_MESSAGE_BYTES || is_taken(&sqe->flags) ||
-		     !set_request(sqe, wr)))
-		return post_send_chain(qp, wr, bad_wr);
+		return lock_and_post_sends(qp, first, bad_wr);
+	for (struct ibv_send_wr *wr = first; wr; wr = wr->next, count++) {
+		struct siw_sqe *sqe = send_slot(queue, queue->head);
 
-	sqe->num_sge = 1;
-	memcpy(sqe->sge, wr->sg_list, sizeof(struct ibv_sge));
-	hand_over(&sqe->flags, entry_flags(queue, wr));
-	queue->head++;
-	return finish_send(qp, wr, bad_wr, 1);
+		if (unlikely(!queue->connected || !fill_plain_send(sqe, wr)))
+			return post_any_sends(qp, first, bad_wr, wr, count);
+		hand_over(&sqe->flags, entry_flags(queue, wr));
+		queue->head++;
+	}
+	return finish_send(qp, first, bad_wr, count);
 }
 
-static ALWAYS_INLINE void fill_recv(struct siw_recv_queue *queue, const struct ibv_recv_wr *wr,
-				    uint32_t count)
+/* Returns the slot after @rqe. */
+static ALWAYS_INLINE struct siw_rqe *fill_recv(struct siw_recv_queue *queue, struct siw_rqe *rqe,
+					       const struct ibv_recv_wr *wr, uint32_t count)
 {
-	struct siw_rqe *rqe = queue->next;
-
-	queue->next = rqe + 1 == queue->end ? queue->slots : rqe + 1;
 	sge_copy(rqe->sge, wr->sg_list, count);
 	rqe->id = wr->wr_id;
 	rqe->num_sge = count;
 	hand_over(&rqe->flags, SIW_WQE_VALID);
+	return unlikely(rqe + 1 == queue->end) ? queue->slots : rqe + 1;
 }
 
-/* Posts @wr if it is a lone request with one buffer, for which there is room. */
-static ALWAYS_INLINE bool try_lone_recv(struct siw_recv_queue *queue, const struct ibv_recv_wr *wr)
+/* Both return the first request that they did not post, or NULL. */
+
+static ALWAYS_INLINE struct ibv_recv_wr *post_plain_recvs(struct siw_recv_queue *queue,
+							  struct ibv_recv_wr *wr)
 {
-	bool has_room;
+	struct siw_rqe *rqe;
 
-	if (unlikely(!wr || wr->next || wr->num_sge != 1 || !queue->max_sge ||
-		     !lock_try(&queue->lock)))
-		return false;
-	has_room = !is_taken(&queue->next->flags);
-	if (likely(has_room))
-		fill_recv(queue, wr, 1);
+	if (unlikely(!queue->max_sge || !lock_try(&queue->lock)))
+		return wr;
+	for (rqe = queue->next; wr && likely(wr->num_sge == 1 && !is_taken(&rqe->flags));
+	     wr = wr->next)
+		rqe = fill_recv(queue, rqe, wr, 1);
+	queue->next = rqe;
 	lock_release(&queue->lock);
-	return has_room;
+	return wr;
 }
 
-/* Returns the first request that was not posted, with the cause in @refusal, or NULL. */
-static struct ibv_recv_wr *post_recv_chain(struct siw_recv_queue *queue, struct ibv_recv_wr *wr,
-					   struct refusal *refusal)
+static struct ibv_recv_wr *post_any_recvs(struct siw_recv_queue *queue, struct ibv_recv_wr *wr,
+					  struct refusal *refusal)
 {
 	lock_acquire(&queue->lock);
 	for (; wr && recv_fits(wr->num_sge, queue->max_sge, is_taken(&queue->next->flags),
 			       queue->end - queue->slots, refusal);
 	     wr = wr->next)
-		fill_recv(queue, wr, wr->num_sge);
+		queue->next = fill_recv(queue, queue->next, wr, wr->num_sge);
 	lock_release(&queue->lock);
 	return wr;
 }
 
-static NOINLINE int post_qp_recv_chain(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
-				       struct ibv_recv_wr **bad_wr)
+static NOINLINE int finish_qp_recvs(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
+				    struct ibv_recv_wr **bad_wr)
 {
 	struct siw_recv_queue *queue = &((struct siw_qp *)ibqp)->recv;
 	struct refusal refusal = { .why = ibqp->srq ? ANYVERBS_NO_QUEUE : ANYVERBS_QUEUE_FULL };
 
 	if (queue->slots)
-		wr = post_recv_chain(queue, wr, &refusal);
+		wr = post_any_recvs(queue, wr, &refusal);
 	return refuse_recv_from(wr, bad_wr, ibqp, &refusal);
 }
 
 int siw_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (likely(try_lone_recv(&((struct siw_qp *)ibqp)->recv, wr)))
-		return 0;
-	return post_qp_recv_chain(ibqp, wr, bad_wr);
+	wr = post_plain_recvs(&((struct siw_qp *)ibqp)->recv, wr);
+	return likely(!wr) ? 0 : finish_qp_recvs(ibqp, wr, bad_wr);
 }
 
-static NOINLINE int post_srq_recv_chain(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
-					struct ibv_recv_wr **bad_wr)
+static NOINLINE int finish_srq_recvs(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr,
+				     struct ibv_recv_wr **bad_wr)
 {
 	struct refusal refusal;
 
-	wr = post_recv_chain(&((struct siw_srq *)ibsrq)->queue, wr, &refusal);
+	wr = post_any_recvs(&((struct siw_srq *)ibsrq)->queue, wr, &refusal);
 	return refuse_srq_recv_from(wr, bad_wr, ibsrq, &refusal);
 }
 
 int siw_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	if (likely(try_lone_recv(&((struct siw_srq *)ibsrq)->queue, wr)))
-		return 0;
-	return post_srq_recv_chain(ibsrq, wr, bad_wr);
+	wr = post_plain_recvs(&((struct siw_srq *)ibsrq)->queue, wr);
+	return likely(!wr) ? 0 : finish_srq_recvs(ibsrq, wr, bad_wr);
 }
