@@ -11,7 +11,7 @@
 #include <rdma/rdma_user_ioctl_cmds.h>
 
 /*
- * Newer than Linux 5.10, the oldest headers that we build with. They are enumerators, which the
+ * Absent from the headers of Linux 5.10. They are enumerators, which the
  * preprocessor cannot test for, so they have names of our own.
  */
 enum {

@@ -12,7 +12,7 @@
 
 #define NO_VLAN 0xffff
 #define DISCARD_PORT 9
-#define LOOKUPS 100
+#define LOOKUPS 150 /* together, the three seconds for which the kernel asks */
 #define LOOKUP_INTERVAL_US 20000
 
 struct hop {

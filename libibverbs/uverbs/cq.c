@@ -55,6 +55,11 @@ int anyverbs_cmd_resize_cq(struct ibv_cq *cq, int cqe, const struct anyverbs_uda
 	struct ib_uverbs_resize_cq_resp reply;
 	int error = command_run(cq->context, COMMAND(RESIZE_CQ, &request, &reply, udata));
 
+	if (error == -EINVAL && cqe < cq->cqe)
+		return fail(EINVAL,
+			    "the kernel refused to shrink the CQ from %d to cqe %d, and does not "
+			    "say why; it may hold more completions than that",
+			    cq->cqe, cqe);
 	if (!error)
 		cq->cqe = (int)reply.cqe;
 	return error;

@@ -160,8 +160,13 @@ int uverbs_import_mr(struct ibv_mr *mr)
 int anyverbs_cmd_dereg_mr(struct ibv_mr *mr)
 {
 	struct ib_uverbs_dereg_mr request = { .mr_handle = mr->handle };
+	int error = command_destroy(mr, COMMAND_NO_REPLY(DEREG_MR, &request, NULL));
 
-	return command_destroy(mr, COMMAND_NO_REPLY(DEREG_MR, &request, NULL));
+	if ((error == -EBUSY || error == -EINVAL) &&
+	    ((struct anyverbs_mr *)mr)->access & IBV_ACCESS_MW_BIND)
+		return fail(-error, "the kernel refused, and does not say why; a memory window may "
+				    "still be bound to the region, which has IBV_ACCESS_MW_BIND");
+	return error;
 }
 
 int uverbs_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,

@@ -48,8 +48,21 @@ int anyverbs_cmd_modify_srq(struct ibv_srq *srq, const struct ibv_srq_attr *attr
 		.max_wr = mask & IBV_SRQ_MAX_WR ? attr->max_wr : 0,
 		.srq_limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : 0,
 	};
+	int error = command_run(srq->context, COMMAND_NO_REPLY(MODIFY_SRQ, &request, udata));
 
-	return command_run(srq->context, COMMAND_NO_REPLY(MODIFY_SRQ, &request, udata));
+	if (error != -ENOMEM && error != -EINVAL)
+		return error;
+	if (mask & IBV_SRQ_MAX_WR &&
+	    !(limits_of(srq->context)->device_cap_flags & IBV_DEVICE_SRQ_RESIZE))
+		return fail(-error, "max_wr cannot change, because %s lacks IBV_DEVICE_SRQ_RESIZE",
+			    srq->context->device->name);
+	if (mask & IBV_SRQ_MAX_WR && attr->max_wr < srq_depth(srq))
+		return fail(-error,
+			    "the kernel refused to shrink the SRQ from %u to max_wr %u, and does "
+			    "not say why; that may be fewer than the receives it holds, or than "
+			    "its srq_limit",
+			    srq_depth(srq), attr->max_wr);
+	return error;
 }
 
 int anyverbs_cmd_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)

@@ -27,14 +27,19 @@ add_library(core_checks STATIC checks.c machine.c)
 target_include_directories(core_checks PUBLIC ${PROJECT_SOURCE_DIR}/libibverbs/include)
 target_link_libraries(core_checks PUBLIC PkgConfig::CMOCKA Threads::Threads)
 
-foreach(subject discovery commands reasons events process)
+foreach(subject discovery commands reasons events process neighbour)
 	add_executable(core_${subject} ${subject}.c)
 	target_link_libraries(core_${subject} PRIVATE core_checks ibverbs_fake)
 	add_dependencies(core_${subject} core_fake_provider core_hollow_provider)
+endforeach()
+foreach(subject discovery commands reasons events process)
 	add_test(NAME core.${subject} COMMAND core_${subject})
 	set_tests_properties(core.${subject} PROPERTIES TIMEOUT 60 LABELS "core;quick;sanitize")
 endforeach()
 set_property(TEST core.events APPEND PROPERTY LABELS tsan)
+
+add_isolated_test(NAME core.neighbour ROOT TIMEOUT 60 LABELS core quick sanitize
+	COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-neighbour $<TARGET_FILE:core_neighbour>)
 
 add_isolated_test(NAME core.outside ROOT TIMEOUT 120 LABELS core quick
 	COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/outside/run ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER})
@@ -46,6 +51,6 @@ add_executable(core_guest guest.c)
 target_link_libraries(core_guest PRIVATE core_checks ibverbs)
 add_vm_job(NAME core TIMEOUT 120 LABELS core COMMAND $<TARGET_FILE:core_guest>)
 # One case, since valgrind under emulation is slow. The sanitizer build looks for leaks.
-add_vm_job(NAME core.memcheck TIMEOUT 400 LABELS core
+add_vm_job(NAME core.memcheck KERNELS 6.1 TIMEOUT 400 LABELS core
 	COMMAND valgrind -q --error-exitcode=1 --leak-check=no --read-inline-info=no
 		$<TARGET_FILE:core_guest> every_reply_is_defined)

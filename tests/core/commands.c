@@ -339,6 +339,24 @@ static void a_failed_destroy_leaves_the_object(void **state)
 	assert_errno(ibv_destroy_cq(rig->cq), EBUSY, "QP");
 }
 
+static void a_likely_cause_is_called_likely(void **state)
+{
+	struct rig *rig = *state;
+	struct ibv_srq_init_attr attr = { .attr = { 4, 1, 0 } };
+	struct ibv_srq *srq = made(ibv_create_srq(rig->pd, &attr));
+	struct ibv_mr *mr = made(ibv_reg_mr(rig->pd, memory, 8, IBV_ACCESS_MW_BIND));
+
+	kernel_fails(IB_USER_VERBS_CMD_RESIZE_CQ, EINVAL);
+	assert_errno(ibv_resize_cq(rig->cq, 2), EINVAL, "cqe 2", "may hold more completions");
+	kernel_fails(IB_USER_VERBS_CMD_MODIFY_SRQ, EINVAL);
+	assert_errno(ibv_modify_srq(srq, &attr.attr, IBV_SRQ_MAX_WR), EINVAL,
+		     "IBV_DEVICE_SRQ_RESIZE");
+	kernel_fails(IB_USER_VERBS_CMD_DEREG_MR, EINVAL);
+	assert_errno(ibv_dereg_mr(mr), EINVAL, "window may still be bound");
+	kernel_fails(0, 0);
+	assert_ok(ibv_dereg_mr(mr) || ibv_destroy_srq(srq));
+}
+
 /* Creates as much as it can, and destroys that. Returns whether nothing failed. */
 static bool use_everything(const char *name)
 {
@@ -423,6 +441,7 @@ int main(void)
 		KERNEL_TEST(long_chains_are_posted_in_batches),
 		KERNEL_TEST(completions_are_polled_in_batches),
 		KERNEL_TEST(everything_can_be_destroyed_after_an_unplug),
+		KERNEL_TEST(a_likely_cause_is_called_likely),
 		KERNEL_TEST(a_failed_destroy_leaves_the_object),
 	};
 

@@ -468,7 +468,7 @@ static int query_gid(struct ib_uverbs_ioctl_hdr *header)
 		return index < FAKE_FIRST_GID ? ENODATA : EINVAL;
 	memcpy(entry->gid, gids[index - FAKE_FIRST_GID], sizeof(entry->gid));
 	entry->gid_type = IBV_GID_TYPE_ROCE_V2;
-	entry->netdev_ifindex = 1;
+	entry->netdev_ifindex = fake_kernel.ifindex;
 	return 0;
 }
 

@@ -27,6 +27,7 @@ struct fake_udata {
 
 struct fake_kernel {
 	/* How it behaves. */
+	unsigned int ifindex;	     /* of its GIDs */
 	int node_errors[FAKE_NODES]; /* what opening uverbsN gives */
 	bool refuses_write;
 	bool lacks_ioctl;
