@@ -1,10 +1,15 @@
 # SPDX-License-Identifier: BSD-2-Clause
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c harness/*.c)
-add_executable(conformance ${sources})
-target_link_libraries(conformance PRIVATE rdmacm ibverbs PkgConfig::CMOCKA Threads::Threads
+# The random walk in tests/walk is built on this too.
+add_library(conformance_harness STATIC harness/check.c harness/cm.c harness/end.c harness/events.c
+	harness/memory.c harness/qp.c harness/remote.c harness/work.c)
+target_link_libraries(conformance_harness PUBLIC rdmacm ibverbs PkgConfig::CMOCKA Threads::Threads
 	${CMAKE_DL_LIBS})
+
+file(GLOB tests CONFIGURE_DEPENDS *.c)
+add_executable(conformance harness/known.c harness/main.c harness/schedule.c ${tests})
+target_link_libraries(conformance PRIVATE conformance_harness)
 # With no run path, LD_LIBRARY_PATH alone chooses between our libraries and the distribution's.
 set_target_properties(conformance PROPERTIES SKIP_BUILD_RPATH ON
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

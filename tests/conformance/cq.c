@@ -200,7 +200,9 @@ static struct ibv_cq_ex *connect_with_extended_cq(struct qp *a, struct qp *b, ui
 		.comp_mask = flags ? IBV_CQ_INIT_ATTR_MASK_FLAGS : 0,
 		.flags = flags,
 	};
-	struct ibv_cq_ex *cq = KEEP_OR_SKIP("poll-ex", ibv_create_cq_ex(near->context, &attr));
+	bool wallclock = wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+	struct ibv_cq_ex *cq = KEEP_OR_SKIP(wallclock ? "wallclock" : "poll-ex",
+					    ibv_create_cq_ex(near->context, &attr));
 
 	*b = qp_new(far);
 	plan.recv_cq = ibv_cq_ex_to_cq(cq);

@@ -221,7 +221,7 @@ TEST(peer_killed, RC | IB | SEPARATE)
 	succeed(&a, write_of(1, source, target));
 	post(&a, send_of(2, source));
 	post_recv(&a, 3, source);
-	agent_kill();
+	agent_kill(far);
 	expect_send(&a, 2, IBV_WC_RETRY_EXC_ERR);
 	expect_recv(&a, 3, IBV_WC_WR_FLUSH_ERR);
 }

@@ -160,10 +160,11 @@ TEST(objects_come_and_go, RC)
 static void expect_parent_domain_works(struct ibv_td *td)
 {
 	struct ibv_parent_domain_init_attr attr = { .pd = pd_new(near), .td = td };
-	struct ibv_pd *parent =
-		KEEP_OR_SKIP("parent-domain", ibv_alloc_parent_domain(near->context, &attr));
+	struct ibv_pd *parent = ibv_alloc_parent_domain(near->context, &attr);
 	struct buffer memory = memory_new(near, 64, options.memory);
 
+	need("parent-domain", parent || !is_unsupported(errno));
+	keep(OBJECT_PARENT_DOMAIN, MADE(parent));
 	REFUSED(try_destroy(near, attr.pd), EBUSY, "parent");
 	if (td)
 		REFUSED(try_destroy(near, td), EBUSY, "parent");

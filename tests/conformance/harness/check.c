@@ -13,13 +13,13 @@
 #define QUIET_US 30000
 #define SPINS_BEFORE_SLEEP 50
 
-unsigned int transport;
+_Thread_local unsigned int transport;
 
 static struct run *current;
 static _Thread_local bool in_cmocka;
 static _Thread_local const char *test_file, *helper_file;
 static _Thread_local int test_line, helper_line;
-static char current_case[200];
+static _Thread_local char current_case[200];
 static char stale_reason[512];
 
 void mark_line(const char *file, int line)
@@ -64,6 +64,8 @@ void complain(const char *format, ...)
 	va_start(arguments, format);
 	report(format, arguments);
 	va_end(arguments);
+	if (!current)
+		_exit(1);
 	current->inexact = true;
 }
 
@@ -172,6 +174,18 @@ void check_refusal(const char *text, int error, int expected, const char *words)
 		give_up("%s: the reason \"%s\" names none of %s", text, reason(), words);
 }
 
+int number_in(const char *text, int lowest, int highest)
+{
+	char *end;
+	long value = strtol(text, &end, 10);
+
+	if (end == text || *end || value < lowest || value > highest) {
+		fprintf(stderr, "%s is not a number from %d to %d\n", text, lowest, highest);
+		exit(2);
+	}
+	return value;
+}
+
 uint64_t now_us(void)
 {
 	struct timespec now;
@@ -210,7 +224,9 @@ static void run_body(void **state)
 	unsigned int flags = current->test->flags;
 
 	in_cmocka = true;
-	ends_open();
+	end_open(near);
+	if (transport)
+		end_open(far);
 	need("ib-transport", !(flags & IB) || !is_iwarp());
 	need("atomics", !(flags & ATOMICS) || near->device.atomic_cap != IBV_ATOMIC_NONE);
 	need("srq", !(flags & SRQ) || near->device.max_srq);
@@ -218,7 +234,8 @@ static void run_body(void **state)
 	need_transport();
 	current->test->body();
 	note("tearing down");
-	ends_close();
+	end_close(far);
+	end_close(near);
 }
 
 int run_in_cmocka(struct run *run)
@@ -230,7 +247,7 @@ int run_in_cmocka(struct run *run)
 	current = run;
 	transport = run->transport;
 	if (transport && options.far_mode == FAR_PROCESS)
-		agent_start();
+		agent_start(far, 1);
 	memory_use_stack(stack);
 	failures = cmocka_run_group_tests_name("conformance", tests, NULL, NULL);
 	memory_use_stack(NULL);

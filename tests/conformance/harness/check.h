@@ -45,7 +45,7 @@ void test_register(const struct test *test);
 	static void test_##name(void)
 
 /* The transport of the running test: one of RC, UC, UD and XRC, or ALONE. */
-extern unsigned int transport;
+extern _Thread_local unsigned int transport;
 
 _Noreturn void give_up(const char *format, ...) PRINTF(1, 2);
 /* Fails the test for a wrong error status, but lets it check the rest. */

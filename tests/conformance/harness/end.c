@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Opens the two ends, and destroys whatever a test leaves at them. */
 #include <netinet/in.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 
 #include "runner.h"
 
-struct end ends[2];
+struct end ends[MAX_ENDS];
 
 /* Everything that this process has kept, for both ends if it holds both. */
 static struct kept {
@@ -13,6 +14,7 @@ static struct kept {
 	void *object;
 } * kept;
 static size_t kept_count;
+static pthread_mutex_t kept_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct ibv_device *find_device(struct ibv_device **list)
 {
@@ -63,7 +65,7 @@ static int default_gid_index(const struct end *end)
 	return 0;
 }
 
-static REMOTE(struct end, end_open, struct options, chosen)
+static REMOTE(struct end, open_at, struct options, chosen)
 {
 	if (in_agent)
 		options = chosen;
@@ -76,17 +78,17 @@ static REMOTE(struct end, end_open, struct options, chosen)
 	return *end;
 }
 
-void ends_open(void)
+void end_open(struct end *end)
 {
-	end_open(near, options);
-	if (transport)
-		*far = end_open(far, options);
+	*end = open_at(end, options);
 }
 
 void *keep(enum object_kind kind, void *object)
 {
+	pthread_mutex_lock(&kept_lock);
 	kept = MADE(realloc(kept, (kept_count + 1) * sizeof(*kept)));
 	kept[kept_count++] = (struct kept){ kind, object };
+	pthread_mutex_unlock(&kept_lock);
 	return object;
 }
 
@@ -116,6 +118,7 @@ static int destroy_object(enum object_kind kind, void *object)
 		return ibv_destroy_comp_channel(object);
 	case OBJECT_XRCD:
 		return ibv_close_xrcd(object);
+	case OBJECT_PARENT_DOMAIN:
 	case OBJECT_PD:
 		return ibv_dealloc_pd(object);
 	case OBJECT_TD:
@@ -126,18 +129,31 @@ static int destroy_object(enum object_kind kind, void *object)
 	}
 }
 
+static enum object_kind forget(void *object)
+{
+	enum object_kind kind;
+	size_t i = 0;
+
+	pthread_mutex_lock(&kept_lock);
+	while (i < kept_count && kept[i].object != object)
+		i++;
+	CHECK(i < kept_count);
+	kind = kept[i].kind;
+	memmove(kept + i, kept + i + 1, (--kept_count - i) * sizeof(*kept));
+	pthread_mutex_unlock(&kept_lock);
+	return kind;
+}
+
+/* It is forgotten first, since another thread may be given its address at once. */
 REMOTE(int, try_destroy, void *, object)
 {
-	for (size_t i = kept_count; i--;) {
-		if (kept[i].object == object) {
-			int result = destroy_object(kept[i].kind, object);
+	enum object_kind kind = forget(object);
+	int result = destroy_object(kind, object), error = errno;
 
-			if (!result)
-				kept[i].object = NULL;
-			return result;
-		}
-	}
-	give_up("the object to destroy was never kept");
+	if (result)
+		keep(kind, object);
+	errno = error;
+	return result;
 }
 
 static REMOTE(struct ibv_pd *, pd_in, struct ibv_context *, context)
@@ -150,11 +166,11 @@ struct ibv_pd *pd_new(struct end *end)
 	return pd_in(end, end->context);
 }
 
-static REMOTE(int, end_close, bool, shares_context)
+static REMOTE(int, close_at, bool, shares_context)
 {
 	for (enum object_kind kind = 0; kind < OBJECT_KINDS; kind++)
 		for (size_t i = kept_count; i--;)
-			if (kept[i].object && kept[i].kind == kind)
+			if (kept[i].kind == kind)
 				OK(destroy_object(kind, kept[i].object));
 	free(kept);
 	kept = NULL;
@@ -162,10 +178,9 @@ static REMOTE(int, end_close, bool, shares_context)
 	return shares_context ? 0 : ibv_close_device(end->context);
 }
 
-void ends_close(void)
+void end_close(struct end *end)
 {
-	if (far->context)
-		OK(end_close(far, options.far_mode == FAR_SAME));
-	OK(end_close(near, false));
-	agent_finish();
+	if (end->context)
+		OK(close_at(end, end == far && options.far_mode == FAR_SAME));
+	agent_finish(end);
 }

@@ -66,16 +66,6 @@ static int choice(const char *const *names)
 	bad_usage("not a choice that --help lists", optarg);
 }
 
-static int number(long lowest, long highest)
-{
-	char *end;
-	long value = strtol(optarg, &end, 10);
-
-	if (end == optarg || *end || value < lowest || value > highest)
-		bad_usage("not a number in range", optarg);
-	return value;
-}
-
 static void parse_address(struct sockaddr_storage *address)
 {
 	if (inet_pton(AF_INET, optarg, &((struct sockaddr_in *)address)->sin_addr) == 1)
@@ -117,10 +107,10 @@ static void parse_options(int argc, char **argv)
 			snprintf(options.device, sizeof(options.device), "%s", optarg);
 			break;
 		case 'i':
-			options.port = number(1, 255);
+			options.port = number_in(optarg, 1, 255);
 			break;
 		case 'g':
-			options.gid_index = number(0, 255);
+			options.gid_index = number_in(optarg, 0, 255);
 			break;
 		case 'F':
 			options.far_mode = choice(far_modes);
@@ -152,10 +142,10 @@ static void parse_options(int argc, char **argv)
 			options.pin_skips = true;
 			break;
 		case 'T':
-			options.patience_ms = number(1, 3600000);
+			options.patience_ms = number_in(optarg, 1, 3600000);
 			break;
 		case 'j':
-			options.jobs = number(1, 64);
+			options.jobs = number_in(optarg, 1, 64);
 			break;
 		case 'l':
 			list_only = true;

@@ -25,8 +25,8 @@ struct allocation {
 	size_t length;
 };
 
-static char *stack_next;
-static size_t stack_left;
+static _Thread_local char *stack_next;
+static _Thread_local size_t stack_left;
 
 void memory_use_stack(char *stack)
 {
@@ -133,9 +133,11 @@ REMOTE(struct buffer, memory_new, size_t, length, enum memory_kind, kind)
 	write_pattern(data - GUARD_SIZE, GUARD_SIZE, GUARD_SEED);
 	write_pattern(data, length, 0);
 	write_pattern(data + length, GUARD_SIZE, GUARD_SEED);
-	return (struct buffer){
-		.side = end - ends, .data = data, .address = (uintptr_t)data, .length = length
-	};
+	return (struct buffer){ .side = end - ends,
+				.allocation = allocation,
+				.data = data,
+				.address = (uintptr_t)data,
+				.length = length };
 }
 
 void allocation_free(struct allocation *allocation)
@@ -267,6 +269,27 @@ uint64_t word_at(struct buffer buffer)
 
 	peek(slice(buffer, 0, sizeof(value)), &value);
 	return value;
+}
+
+static DEVICE_MEMORY uint64_t hash(const uint8_t *data, size_t length)
+{
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < length; i += length - i < 8 ? 1 : 8) {
+		sum += length - i < 8 ? data[i] : *(const loose_word *)(data + i);
+		sum = (sum ^ sum >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+	}
+	return sum;
+}
+
+static REMOTE(uint64_t, digest_at, struct buffer, buffer)
+{
+	return hash(buffer.data, buffer.length);
+}
+
+uint64_t digest(struct buffer buffer)
+{
+	return digest_at(end_of(buffer), buffer);
 }
 
 static REMOTE(int, fill_at, struct buffer, buffer, unsigned int, seed)

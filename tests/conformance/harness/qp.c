@@ -4,7 +4,7 @@
 
 #include "runner.h"
 
-struct plan plan;
+_Thread_local struct plan plan;
 
 void plan_reset(void)
 {
@@ -225,7 +225,7 @@ int qp_step_attributes(const struct qp *qp, const struct qp *peer, enum ibv_qp_s
 			mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 		return mask;
 	}
-	if (transport == XRC && end_of(*qp) == far)
+	if (transport == XRC && end_of(*qp) != near)
 		return mask | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT;
 	if (reliable)
 		mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The agent: a second process that holds the far end and runs functions on request. */
+#include <pthread.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
@@ -11,11 +12,18 @@
 struct request {
 	intptr_t function;
 	intptr_t build;
+	size_t side;
 	size_t size;
 };
 
-static int agent_socket = -1;
-static pid_t agent_pid;
+/* A lane joins one thread here to one thread in each agent. Lane 0 is the main thread's. */
+static struct agent {
+	pid_t pid;
+	int lanes;
+	int sockets[MAX_LANES];
+} agents[MAX_ENDS];
+
+_Thread_local int lane;
 bool in_agent;
 
 extern char etext;
@@ -45,29 +53,35 @@ static bool write_both(int fd, void *head, size_t head_size, void *body, size_t 
 	return TEMP_FAILURE_RETRY(writev(fd, parts, 2)) == (ssize_t)(head_size + body_size);
 }
 
-void run_at(struct end *end, void (*serve)(struct end *, void *), void *call, size_t size)
+static bool send_request(const struct end *end, void (*serve)(struct end *, void *), void *call,
+			 size_t size)
 {
 	struct request request = { distance_to((intptr_t)serve), distance_to((intptr_t)&etext),
-				   size };
+				   end - ends, size };
+
+	return write_both(agents[end - ends].sockets[lane], &request, sizeof(request), call, size);
+}
+
+void run_at(struct end *end, void (*serve)(struct end *, void *), void *call, size_t size)
+{
+	const struct agent *agent = &agents[end - ends];
 	int error = 0;
 
-	if (end == near || agent_socket < 0) {
+	if (!agent->pid) {
 		serve(end, call);
 		return;
 	}
-	if (!write_both(agent_socket, &request, sizeof(request), call, size) ||
-	    !read_all(agent_socket, &error, sizeof(error)) || !read_all(agent_socket, call, size))
+	if (!send_request(end, serve, call, size) ||
+	    !read_all(agent->sockets[lane], &error, sizeof(error)) ||
+	    !read_all(agent->sockets[lane], call, size))
 		give_up("the far end's process has ended");
 	errno = error;
 }
 
-void agent_serve(int in, int out)
+static void serve_requests(int in, int out)
 {
-	char stack[STACK_MEMORY];
 	struct request request;
 
-	in_agent = true;
-	memory_use_stack(stack);
 	while (read_all(in, &request, sizeof(request))) {
 		void (*serve)(struct end *, void *) =
 			(void (*)(struct end *, void *))((intptr_t)run_at + request.function);
@@ -80,12 +94,21 @@ void agent_serve(int in, int out)
 		if (!call || !read_all(in, call, request.size))
 			give_up("the far end got half a request");
 		errno = 0;
-		serve(far, call);
+		serve(&ends[request.side], call);
 		error = errno;
 		if (!write_both(out, &error, sizeof(error), call, request.size))
 			give_up("the near end's process has ended");
 		free(call);
 	}
+}
+
+void agent_serve(int in, int out)
+{
+	char stack[STACK_MEMORY];
+
+	in_agent = true;
+	memory_use_stack(stack);
+	serve_requests(in, out);
 	exit(0);
 }
 
@@ -102,38 +125,81 @@ static _Noreturn void exec_wrapped(int socket)
 	_exit(1);
 }
 
-void agent_start(void)
+static void hang_up(struct agent *agent, int lanes_to_keep)
 {
-	int sockets[2];
-
-	OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets));
-	fflush(NULL);
-	agent_pid = fork();
-	CHECK(agent_pid >= 0);
-	if (!agent_pid) {
-		close(sockets[0]);
-		if (options.wrapper)
-			exec_wrapped(sockets[1]);
-		agent_serve(sockets[1], sockets[1]);
-	}
-	close(sockets[1]);
-	agent_socket = sockets[0];
+	while (agent->lanes > lanes_to_keep)
+		close(agent->sockets[--agent->lanes]);
 }
 
-static int agent_wait(void)
+/* The agent's own side of each lane. */
+static struct agent served;
+static pthread_t lane_threads[MAX_LANES];
+
+void agent_start(struct end *end, int lanes)
+{
+	struct agent *agent = &agents[end - ends];
+
+	for (int i = 0; i < lanes; i++) {
+		int sockets[2];
+
+		OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets));
+		agent->sockets[agent->lanes++] = sockets[0];
+		served.sockets[served.lanes++] = sockets[1];
+	}
+	fflush(NULL);
+	agent->pid = fork();
+	CHECK(agent->pid >= 0);
+	if (!agent->pid) {
+		for (int i = 0; i < MAX_ENDS; i++) {
+			hang_up(&agents[i], 0);
+			agents[i].pid = 0;
+		}
+		if (options.wrapper)
+			exec_wrapped(served.sockets[0]);
+		agent_serve(served.sockets[0], served.sockets[0]);
+	}
+	hang_up(&served, 0);
+}
+
+static void *serve_lane(void *socket)
+{
+	serve_requests(*(int *)socket, *(int *)socket);
+	return NULL;
+}
+
+static REMOTE(int, run_lanes, bool, start)
+{
+	for (int i = 1; i < served.lanes; i++)
+		OK(start ? pthread_create(&lane_threads[i], NULL, serve_lane, &served.sockets[i])
+			 : pthread_join(lane_threads[i], NULL));
+	return 0;
+}
+
+void agent_open_lanes(struct end *end)
+{
+	run_lanes(end, true);
+}
+
+void agent_close_lanes(struct end *end)
+{
+	hang_up(&agents[end - ends], 1);
+	run_lanes(end, false);
+}
+
+static int agent_wait(struct agent *agent)
 {
 	int status;
 
-	close(agent_socket);
-	agent_socket = -1;
-	EQUAL(TEMP_FAILURE_RETRY(waitpid(agent_pid, &status, 0)), agent_pid);
+	hang_up(agent, 0);
+	EQUAL(TEMP_FAILURE_RETRY(waitpid(agent->pid, &status, 0)), agent->pid);
+	agent->pid = 0;
 	return status;
 }
 
-void agent_finish(void)
+void agent_finish(struct end *end)
 {
-	if (agent_socket >= 0)
-		EQUAL(agent_wait(), 0);
+	if (agents[end - ends].pid)
+		EQUAL(agent_wait(&agents[end - ends]), 0);
 }
 
 /* A wrapper may stand between us and the agent, so the agent signals itself. */
@@ -142,13 +208,13 @@ static void die(struct end *end, void *call)
 	raise(SIGKILL);
 }
 
-void agent_kill(void)
+void agent_kill(struct end *end)
 {
-	struct request request = { distance_to((intptr_t)die), distance_to((intptr_t)&etext), 1 };
+	struct agent *agent = &agents[end - ends];
 	char byte = 0;
 
-	CHECK(write_both(agent_socket, &request, sizeof(request), &byte, 1));
-	CHECK(!read_all(agent_socket, &byte, 1));
-	agent_wait();
-	far->context = NULL;
+	CHECK(send_request(end, die, &byte, 1));
+	CHECK(!read_all(agent->sockets[lane], &byte, 1));
+	agent_wait(agent);
+	end->context = NULL;
 }

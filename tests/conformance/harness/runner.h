@@ -27,6 +27,8 @@ struct run {
 };
 
 int run_in_cmocka(struct run *run);
+/* Reads an option's value, or exits. */
+int number_in(const char *text, int lowest, int highest);
 int run_all(struct run *runs, int count);
 
 void known_add_tag(const char *tag);
@@ -37,12 +39,12 @@ bool known_to_lack(const char *capability);
 extern bool in_agent;
 
 struct ibv_device *find_device(struct ibv_device **list);
-void ends_open(void);
-void ends_close(void);
+void end_open(struct end *end);
+/* The near end goes last. */
+void end_close(struct end *end);
 
 #define STACK_MEMORY (3 << 20)
 void memory_use_stack(char *stack);
-struct allocation;
 void allocation_free(struct allocation *allocation);
 
 void plan_reset(void);

@@ -67,7 +67,9 @@ struct end {
 	int gid_index;
 };
 
-extern struct end ends[2];
+/* Tests use two; the random walk uses more. */
+#define MAX_ENDS 8
+extern struct end ends[MAX_ENDS];
 
 #define near (&ends[0])
 #define far (&ends[1])
@@ -90,6 +92,7 @@ enum object_kind {
 	OBJECT_CQ,
 	OBJECT_CHANNEL,
 	OBJECT_XRCD,
+	OBJECT_PARENT_DOMAIN,
 	OBJECT_PD,
 	OBJECT_TD,
 	OBJECT_MEMORY,
@@ -131,6 +134,7 @@ struct ibv_pd *pd_new(struct end *end);
 /* Registered memory, or a part of it. The bytes on both sides are checked after the test. */
 struct buffer {
 	int side;
+	struct allocation *allocation;
 	struct ibv_mr *mr;
 	uint8_t *data;
 	uint64_t address;
@@ -165,6 +169,7 @@ void fill(struct buffer buffer, unsigned int seed);
 /* Whether @buffer holds the pattern of @seed from its byte @offset on. */
 bool holds(struct buffer buffer, unsigned int seed, size_t offset);
 void expect_part(struct buffer buffer, unsigned int seed, size_t offset);
+uint64_t digest(struct buffer buffer);
 /* Copies at most 64 bytes out. */
 void peek(struct buffer buffer, void *copy);
 
@@ -206,7 +211,7 @@ struct plan {
 	uint8_t reads;
 };
 
-extern struct plan plan;
+extern _Thread_local struct plan plan;
 
 /* With XRC, the near end's QPs send, and the far end's receive into an SRQ. */
 struct qp {
