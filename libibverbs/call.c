@@ -49,11 +49,11 @@ void reason_clear(void)
 
 void reason_publish(const char *verb, const char *reason)
 {
-	size_t used;
+	size_t used = snprintf(thread.last, sizeof(thread.last), "%.64s: ", verb);
+	size_t length = strnlen(reason, sizeof(thread.last) - used - 1);
 
-	snprintf(thread.last, sizeof(thread.last), "%.64s: ", verb);
-	used = strlen(thread.last);
-	strncat(thread.last, reason, sizeof(thread.last) - used - 1);
+	memmove(thread.last + used, reason, length);
+	thread.last[used + length] = '\0';
 }
 
 static void publish_failure(const char *verb, int error, const char *reason)
