@@ -131,7 +131,7 @@ static int check_in_buf(struct ibv_pd *pd, struct ibv_buf *buf, const char *addr
 		return fail(EINVAL, "buf was allocated on another PD");
 	offset = (uintptr_t)addr - (uintptr_t)buf->addr;
 	if (offset > buf->size || length > buf->size - offset)
-		return fail(EINVAL, "%zu bytes at %p are not within buf, which has %zu at %p",
+		return fail(EINVAL, "%zu bytes at %p reach outside buf, which has %zu at %p",
 			    length, (const void *)addr, buf->size, buf->addr);
 	return 0;
 }

@@ -316,7 +316,7 @@ static void provider_memory_is_bounded(void **state)
 	assert_ok(ibv_dereg_mr(mr) || ibv_free_dm(dm));
 
 	bytes = made(ibv_alloc_buf(rig->pd, 100, &buf));
-	assert_no(ibv_reg_buf_mr(rig->pd, buf, bytes + 1, 100, 0), EINVAL, "not within buf");
+	assert_no(ibv_reg_buf_mr(rig->pd, buf, bytes + 1, 100, 0), EINVAL, "outside buf");
 	assert_fails(ibv_export_buf_dmabuf_fd(buf) == -1, ENODATA, "no descriptor");
 	mr = made(ibv_reg_buf_mr(rig->pd, buf, bytes + 1, 99, 0));
 	/* Freeing cannot fail, so the buffer stays for as long as its region does. */
