@@ -14,6 +14,10 @@ target_link_libraries(conformance PRIVATE conformance_harness)
 set_target_properties(conformance PROPERTIES SKIP_BUILD_RPATH ON
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
+add_executable(deny_process_vm harness/deny_process_vm.c)
+set_target_properties(deny_process_vm PROPERTIES
+	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 set(suite $<TARGET_FILE:conformance> --jobs 2 --pin-skips --known ${CMAKE_CURRENT_SOURCE_DIR}/known.txt)
 
 # The stock stack passing is the evidence that the expectations are right.

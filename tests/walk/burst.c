@@ -297,7 +297,7 @@ void post_burst(struct flow *flow, bool with_fault)
 			walker->tally.bytes += request.work.sge[piece].length;
 		burst.works[i] = request.work;
 	}
-	if (transport == UC || transport == UD || with_fault || !one_in(4))
+	if (transport == UC || transport == UD || with_fault || lenient || !one_in(4))
 		post_late_receives(flow);
 	OK(try_post_burst(end_of(*flow->from), *flow->from, burst));
 	flow->busy = true;

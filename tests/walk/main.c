@@ -16,16 +16,17 @@ static const char usage[] =
 	"  --long           ten minutes\n"
 	"  --threads N      walkers, each with a thread in every process (default: 3)\n"
 	"  --processes N    default: 3\n"
-	"  --lenient        provoke no errors and drain no queues, for a device such as rxe\n";
+	"  --lenient        provoke no errors, retries or drains, for a device such as rxe\n";
 
 struct options options = {
 	.port = 1, .gid_index = -1, .far_mode = FAR_PROCESS, .patience_ms = 30000
 };
 _Thread_local struct walker *walker;
 int end_count = 3;
+int lenient;
 
 static struct walker walkers[MAX_LANES];
-static int seed = 1, seconds = 3, threads = 3, lenient;
+static int seed = 1, seconds = 3, threads = 3;
 static uint64_t finish_us;
 
 static void parse_options(int argc, char **argv)
@@ -66,7 +67,7 @@ static void *walk(void *self)
 	walker_start();
 	/* However slow the machine, a run does some work. */
 	while (now_us() < finish_us || walker->tally.steps < 100)
-		walker_step(!lenient);
+		walker_step();
 	walker_finish();
 	return NULL;
 }

@@ -288,22 +288,22 @@ static const struct step {
 	{ "destroy", step_destroy, 3, false },
 };
 
-static const struct step *choose_step(bool strict)
+static const struct step *choose_step(void)
 {
 	const struct step *chosen = steps;
 	size_t total = 0;
 
 	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++)
-		if ((strict || !step->needs_strict_device) &&
+		if ((!lenient || !step->needs_strict_device) &&
 		    below(total += step->weight) < step->weight)
 			chosen = step;
 	return chosen;
 }
 
-void walker_step(bool strict)
+void walker_step(void)
 {
 	struct link *link = &walker->links[below(LINKS)];
-	const struct step *step = choose_step(strict);
+	const struct step *step = choose_step();
 
 	note("walker %d, step %zu: %s", lane, ++walker->tally.steps,
 	     link->transport ? step->name : "create");

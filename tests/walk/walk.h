@@ -99,6 +99,8 @@ struct walker {
 
 extern _Thread_local struct walker *walker;
 extern int end_count;
+/* Set for a device that reports errors in its own way, or can stall while it retries. */
+extern int lenient;
 
 /* From 0 to @bound - 1. */
 static inline size_t below(size_t bound)
@@ -127,7 +129,7 @@ void post_burst(struct flow *flow, bool with_fault);
 
 /* steps.c */
 void walker_start(void);
-void walker_step(bool strict);
+void walker_step(void);
 void walker_finish(void);
 
 #endif
