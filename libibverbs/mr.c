@@ -370,6 +370,14 @@ static int rereg_mr(struct anyverbs_mr *mr, int flags, struct anyverbs_mr *wante
 	if (error) {
 		if (protect)
 			anyverbs_dofork_range(wanted->ibv.addr, wanted->ibv.length);
+		if (error == -EACCES && !(mr->access & ACCESS_WRITES) &&
+		    wanted->access & ACCESS_WRITES)
+			return fail(EACCES,
+				    "the kernel refused to add %s to a region that was pinned for "
+				    "reading only; register it anew",
+				    anyverbs_flag_names(ANYVERBS_NAMES_ACCESS,
+							wanted->access & ACCESS_WRITES)
+					    .text);
 		return explain_extent(wanted, error);
 	}
 	if (to_hidden(mr)->protected)

@@ -205,6 +205,10 @@ static void regions_of_every_origin(void **state)
 			     IBV_REREG_MR_ERR_CMD,
 		     EOPNOTSUPP, "does not support REREG_MR");
 	assert_true(mr->pd == rig->pd && mr->addr == memory && mr->length == 8);
+	kernel_fails(IB_USER_VERBS_CMD_REREG_MR, EACCES);
+	assert_fails(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0,
+				  IBV_ACCESS_LOCAL_WRITE) == IBV_REREG_MR_ERR_CMD,
+		     EACCES, "IBV_ACCESS_LOCAL_WRITE", "reading only");
 	kernel_fails(0, 0);
 	assert_fails(ibv_rereg_mr(mr, 0, NULL, NULL, 0, 0) == IBV_REREG_MR_ERR_INPUT, EINVAL,
 		     "flags");
