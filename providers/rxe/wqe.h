@@ -54,7 +54,7 @@ static inline int set_sges(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const st
 	length = sge_total(list, count);
 	if (unlikely(length > MAX_MESSAGE_BYTES))
 		return refuse(qp, ANYVERBS_MESSAGE_TOO_LONG, length, MAX_MESSAGE_BYTES);
-	if (is_among(ATOMIC_OPCODES, wqe->wr.opcode) && unlikely(length < 8 || wqe->iova % 8))
+	if (is_among(ATOMIC_OPCODES, wqe->wr.opcode) && unlikely(length < sizeof(uint64_t)))
 		return refuse(qp, ANYVERBS_BAD_ATOMIC, wqe->iova, length);
 	sge_copy(wqe->dma.sge, list, count);
 	set_lengths(&wqe->dma, length, count);

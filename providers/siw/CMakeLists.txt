@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: BSD-2-Clause
-anyverbs_add_provider(siw poll.c post.c provider.c setup.c)
+anyverbs_add_provider(siw flush.c poll.c post.c provider.c setup.c)

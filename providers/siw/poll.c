@@ -40,6 +40,11 @@ static ALWAYS_INLINE bool is_idle(struct siw_cq *cq)
 	return !is_filled(cqe) && cqe == __atomic_load_n(&cq->next, __ATOMIC_RELAXED);
 }
 
+static ALWAYS_INLINE bool has_flushed(struct siw_cq *cq)
+{
+	return unlikely(__atomic_load_n(&cq->flushed_count, __ATOMIC_RELAXED));
+}
+
 /* Moves the oldest entry to @wc, with its status still in siw's terms. Returns the next. */
 static ALWAYS_INLINE struct siw_cqe *take_oldest(struct siw_cq *cq, struct siw_cqe *cqe,
 						 struct ibv_wc *wc)
@@ -88,12 +93,26 @@ static NOINLINE int poll_many(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
 	return take_completions(cq, wanted, wc);
 }
 
+static COLD int poll_flushed(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
+{
+	int count = 0;
+
+	lock_acquire(&cq->common.lock);
+	/* The QP's earlier requests may have reached the ring since it was seen empty. */
+	if (is_filled(cq->next))
+		return take_completions(cq, wanted, wc);
+	while (count < wanted && siw_take_flushed(cq, &wc[count]))
+		count++;
+	lock_release(&cq->common.lock);
+	return wc_cq_explain(&cq->common, wc, count);
+}
+
 int siw_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc)
 {
 	struct siw_cq *cq = (struct siw_cq *)ibcq;
 
 	if (is_idle(cq))
-		return 0;
+		return has_flushed(cq) ? poll_flushed(cq, wanted, wc) : 0;
 	if (wanted != 1 || unlikely(!lock_try(&cq->common.lock)))
 		return poll_many(cq, wanted, wc);
 	return take_completions(cq, 1, wc);
@@ -103,10 +122,12 @@ static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct siw_cq *cq = (struct siw_cq *)ex;
 
-	if (!is_filled(cq->next))
+	if (is_filled(cq->next)) {
+		take_oldest(cq, cq->next, &cq->shown);
+		cq->shown.status = wc_status(cq->shown.status);
+	} else if (!has_flushed(cq) || !siw_take_flushed(cq, &cq->shown)) {
 		return ENOENT;
-	take_oldest(cq, cq->next, &cq->shown);
-	cq->shown.status = wc_status(cq->shown.status);
+	}
 	wc_cq_show(&cq->common, &cq->shown);
 	return 0;
 }
@@ -129,9 +150,11 @@ static NOINLINE int start_busy(struct ibv_cq_ex *ex)
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
+	struct siw_cq *cq = (struct siw_cq *)ex;
+
 	if (unlikely(attr && attr->comp_mask))
 		return wc_cq_refuse_attr(attr);
-	return is_idle((struct siw_cq *)ex) ? ENOENT : start_busy(ex);
+	return is_idle(cq) && !has_flushed(cq) ? ENOENT : start_busy(ex);
 }
 
 void siw_init_polling(struct ibv_cq_ex *ex)

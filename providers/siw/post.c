@@ -231,6 +231,8 @@ int siw_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *first, struct ibv_sen
 	struct siw_send_queue *queue = &qp->send;
 	uint32_t count = 0;
 
+	if (unlikely(ibqp->state == IBV_QPS_ERR))
+		return siw_flush_sends(ibqp, first, bad_wr);
 	if (unlikely(!lock_try(&queue->lock)))
 		return lock_and_post_sends(qp, first, bad_wr);
 	for (struct ibv_send_wr *wr = first; wr; wr = wr->next, count++) {
@@ -297,6 +299,8 @@ static NOINLINE int finish_qp_recvs(struct ibv_qp *ibqp, struct ibv_recv_wr *wr,
 
 int siw_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
+	if (unlikely(ibqp->state == IBV_QPS_ERR) && !ibqp->srq)
+		return siw_flush_recvs(ibqp, wr, bad_wr);
 	wr = post_plain_recvs(&((struct siw_qp *)ibqp)->recv, wr);
 	return likely(!wr) ? 0 : finish_qp_recvs(ibqp, wr, bad_wr);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Making and destroying the objects that have mapped queues. */
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "siw.h"
@@ -42,9 +43,11 @@ int siw_destroy_cq(struct ibv_cq *ibcq)
 	struct siw_cq *cq = (struct siw_cq *)ibcq;
 	int error = anyverbs_cmd_destroy_cq(ibcq);
 
-	if (!error)
-		munmap(cq->slots, cq_bytes(cq->end - cq->slots));
-	return error;
+	if (error)
+		return error;
+	munmap(cq->slots, cq_bytes(cq->end - cq->slots));
+	free(cq->flushed);
+	return 0;
 }
 
 static int map_recv_queue(struct siw_recv_queue *queue, struct ibv_pd *pd, uint64_t key,

@@ -21,6 +21,10 @@ struct siw_cq {
 	struct siw_cqe *slots;
 	struct siw_cqe *end; /* the word that arms the CQ lies here */
 	struct ibv_wc shown; /* for extended polling */
+	/* A ring of as many entries, made at its first use; see flush.c. */
+	struct ibv_wc *flushed;
+	uint32_t flushed_first;
+	uint32_t flushed_count;
 };
 
 struct siw_recv_queue {
@@ -70,6 +74,12 @@ int siw_destroy_qp(struct ibv_qp *ibqp);
 int siw_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 int siw_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int siw_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+/* flush.c */
+int siw_flush_sends(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int siw_flush_recvs(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+/* With the CQ's lock held. */
+bool siw_take_flushed(struct siw_cq *cq, struct ibv_wc *wc);
 
 /* poll.c */
 int siw_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc);
