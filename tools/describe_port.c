@@ -148,7 +148,9 @@ int describe_port(struct ibv_context *context, uint8_t port, bool verbose)
 	report_string("link_layer", name_of(link_layers, attr.link_layer, "Unknown"));
 	if (verbose) {
 		describe_link(&attr, context->device->transport_type);
-		result = describe_gids(context, port, &attr);
+		/* An iWARP port's GID addresses nothing, and the text has never had it. */
+		if (context->device->transport_type != IBV_TRANSPORT_IWARP || json_enabled())
+			result = describe_gids(context, port, &attr);
 	}
 	report_text("\n");
 	json_close();

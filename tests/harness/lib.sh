@@ -25,6 +25,15 @@ need() {
 	command -v "$1" >/dev/null || missing "$1 is not installed (Debian package ${2:-$1})"
 }
 
+# expect_run STATUS PATTERN COMMAND...: COMMAND exits with STATUS, and what it prints on both
+# streams, which is left in $output, matches the regular expression.
+expect_run() {
+	local status=0
+	output=$("${@:3}" 2>&1) || status=$?
+	[[ $status = "$1" && $output =~ $2 ]] ||
+		fail "${*:3}: expected status $1 and /$2/, got $status and: $output"
+}
+
 # wait_until COMMAND...: fails if COMMAND has not succeeded after WAIT_SECONDS (60).
 wait_until() {
 	local deadline=$((SECONDS + ${WAIT_SECONDS:-60}))

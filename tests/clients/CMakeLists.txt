@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# Other people's programs, unmodified, and the example, on each device that can be had here.
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(without_stock ${here}/without-stock)
+set(example ${here}/example $<TARGET_FILE:two_processes>)
+
+set(on_rxe ${here}/programs rxe0 1 192.0.2.2)
+add_vm_job(NAME rxe.pingpong TIMEOUT 300 LABELS clients rxe
+	COMMAND ${without_stock} ${on_rxe} devinfo pingpong rping)
+add_vm_job(NAME rxe.perftest TIMEOUT 400 LABELS clients rxe
+	COMMAND ${without_stock} ${on_rxe} perftest)
+add_vm_job(NAME rxe.stock-rdmacm TIMEOUT 120 LABELS clients rxe
+	COMMAND ${without_stock} ${here}/with-stock-rdmacm ${on_rxe} rping)
+add_vm_job(NAME rxe.example TIMEOUT 120 LABELS clients rxe COMMAND ${example} rxe0)
+
+add_test(NAME clients.unpack-pyverbs COMMAND ${here}/unpack-pyverbs ${CMAKE_CURRENT_BINARY_DIR}/pyverbs)
+set_tests_properties(clients.unpack-pyverbs PROPERTIES FIXTURES_SETUP pyverbs LABELS clients
+	TIMEOUT 120)
+add_vm_job(NAME rxe.pyverbs TIMEOUT 600 LABELS clients rxe COMMAND ${without_stock}
+	${here}/run_pyverbs.py ${CMAKE_CURRENT_BINARY_DIR}/pyverbs ${here}/pyverbs-on-rxe.txt rxe0)
+foreach(kernel IN LISTS VM_KERNELS)
+	set_tests_properties(vm.${kernel}.rxe.pyverbs PROPERTIES FIXTURES_REQUIRED pyverbs)
+endforeach()
+
+add_vm_job(NAME siw.programs TIMEOUT 400 DEVICE siw LABELS clients siw
+	COMMAND ${without_stock} ${here}/programs siw0 0 192.0.2.2 devinfo rping perftest-cm)
