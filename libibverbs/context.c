@@ -91,16 +91,13 @@ static int open_descriptor(struct context *context)
 	struct ibv_context *public = &context->verbs.context;
 	int result;
 
-	if (context->device->software) {
-		result = event_queue_init(&context->async);
-		if (!result)
-		public->async_fd = context->async.fd;
-		return result;
-	}
-	result = kernel_device_open(&context->device->kernel);
+	result = context->device->software ? event_queue_init(&context->async)
+					   : kernel_device_open(&context->device->kernel);
 	if (result < 0)
 		return result;
-	public->cmd_fd = result;
+	if (context->device->software)
+	public->async_fd = context->async.fd;
+	else public->cmd_fd = result;
 	return 0;
 }
 

@@ -10,6 +10,8 @@ target_include_directories(ibverbs_fake PUBLIC ${PROJECT_SOURCE_DIR}/libibverbs/
 target_link_options(ibverbs_fake PRIVATE
 	LINKER:--version-script=${PROJECT_SOURCE_DIR}/libibverbs/libibverbs.map
 	LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/fake_kernel.map)
+set_target_properties(ibverbs_fake PROPERTIES
+	LINK_DEPENDS ${PROJECT_SOURCE_DIR}/libibverbs/libibverbs.map)
 foreach(function open write ioctl malloc calloc aligned_alloc reallocarray strdup free)
 	target_link_options(ibverbs_fake PRIVATE LINKER:--wrap=${function})
 endforeach()
