@@ -22,3 +22,9 @@ set(suite $<TARGET_FILE:conformance> --jobs 2 --pin-skips --known ${CMAKE_CURREN
 
 # The stock stack passing is the evidence that the expectations are right.
 add_vm_job(NAME conformance.stock STOCK TIMEOUT 400 LABELS conformance COMMAND ${suite})
+add_vm_job(NAME conformance TIMEOUT 400 LABELS conformance COMMAND ${suite})
+add_vm_job(NAME conformance.extended TIMEOUT 200 LABELS conformance
+	COMMAND ${suite} --far process --post wr --poll ex --cm 192.0.2.2
+		send.* rdma.* posting.* windows.*_2/rc windows.*invalidation/rc !*/uc !*/xrc)
+add_vm_job(NAME conformance.siw DEVICE siw TIMEOUT 300 LABELS conformance
+	COMMAND ${suite} --cm 192.0.2.2 !*/uc !*/ud !*/xrc)

@@ -82,7 +82,7 @@ TEST(flush_follows_a_write, RC)
 {
 	struct buffer target = connect_for_flush(IBV_ACCESS_FLUSH_GLOBAL);
 
-	for (uint8_t level = IBV_FLUSH_RANGE; level <= IBV_FLUSH_MR; level++) {
+	for (int level = IBV_FLUSH_RANGE; level <= IBV_FLUSH_MR; level++) {
 		post(&a, unsignalled(write_of(1, buffer_filled(near, 9000, level + 1), target)));
 		post_flush(target, IBV_FLUSH_GLOBAL, level);
 		EQUAL(sent(&a, 7).opcode, IBV_WC_FLUSH);

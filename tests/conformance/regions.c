@@ -142,19 +142,11 @@ TEST(address_reused_for_other_memory, RC)
 	}
 }
 
-static REMOTE(struct buffer, register_as, struct buffer, memory, uint64_t, iova)
-{
-	return through(memory,
-		       KEEP(ibv_reg_mr_iova2(end->pd, memory.data, memory.length, iova,
-					     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-						     IBV_ACCESS_REMOTE_READ)),
-		       iova);
-}
-
 TEST(iova, RC)
 {
-	struct buffer local = register_as(near, memory_new(near, 9000, MEMORY_HEAP), 0);
-	struct buffer remote = register_as(far, memory_new(far, 9000, MEMORY_MEMFD), 0x7700000000);
+	struct buffer local = registered_as(memory_new(near, 9000, MEMORY_HEAP), 0, full_access());
+	struct buffer remote =
+		registered_as(memory_new(far, 9000, MEMORY_MEMFD), 0x7700000000, full_access());
 	struct qp a, b;
 
 	connect_pair(&a, &b);
@@ -172,7 +164,8 @@ TEST(iova, RC)
 
 TEST(iova_hides_the_real_address, RC | IB)
 {
-	struct buffer remote = register_as(far, memory_new(far, 64, MEMORY_HEAP), 0x10000);
+	struct buffer remote =
+		registered_as(memory_new(far, 64, MEMORY_HEAP), 0x10000, full_access());
 	struct qp a, b;
 
 	connect_pair(&a, &b);
@@ -211,7 +204,8 @@ TEST(rereg_translation, RC | IB)
 
 TEST(rereg_rights, RC | IB)
 {
-	struct buffer target = registered(memory_new(near, 64, options.memory), near->pd, 0);
+	struct buffer target =
+		registered(memory_new(near, 64, options.memory), near->pd, IBV_ACCESS_LOCAL_WRITE);
 	struct buffer source = buffer_filled(far, 64, 1);
 	struct qp a, b;
 
@@ -223,6 +217,17 @@ TEST(rereg_rights, RC | IB)
 	succeed(&b, read_of(2, source, target));
 	fill(source, 2);
 	perform(&b, write_of(3, source, target), IBV_WC_REM_ACCESS_ERR);
+	expect_pattern(target, 1);
+}
+
+TEST(rereg_makes_writable, RC | IB)
+{
+	struct buffer target = registered(memory_new(near, 64, options.memory), near->pd, 0);
+	struct qp a, b;
+
+	connect_pair(&a, &b);
+	target = changed(target.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, target, full_access());
+	succeed(&b, write_of(1, buffer_filled(far, 64, 1), target));
 	expect_pattern(target, 1);
 }
 

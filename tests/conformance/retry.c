@@ -210,6 +210,23 @@ TEST(peer_destroyed_after_traffic, RC | IB)
 	expect_pattern(target, 1);
 }
 
+/* iWARP learns of it from TCP, and InfiniBand by trying. Later requests must end too. */
+TEST(sends_to_a_lost_peer_end, RC)
+{
+	struct buffer source = buffer_filled(near, 8, 1);
+	struct qp a, b;
+
+	plan_to_give_up_soon();
+	connect_pair(&a, &b);
+	post_recv(&a, 9, source);
+	OK(try_destroy(far, b.ibv));
+	if (!is_iwarp())
+		expect_retries_exceeded(&a, send_of(1, source));
+	expect_recv(&a, 9, IBV_WC_WR_FLUSH_ERR);
+	for (int id = 2; id <= 4; id++)
+		perform(&a, send_of(id, source), IBV_WC_WR_FLUSH_ERR);
+}
+
 TEST(peer_killed, RC | IB | SEPARATE)
 {
 	struct buffer source = buffer_filled(near, 8, 1), target = buffer_new(far, 8);

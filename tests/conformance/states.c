@@ -142,6 +142,15 @@ TEST(send_before_rts_is_refused, RC | UC | UD | IB)
 	expect_delivery(&a, &b);
 }
 
+TEST(send_before_connecting_is_refused, RC)
+{
+	struct qp a = qp_new(near), b = qp_new(far);
+
+	REFUSED(try_post(&a, send_of(1, buffer_filled(near, 8, 1))), EINVAL, "RESET|RTS|connect");
+	qp_connect(&a, &b);
+	expect_delivery(&a, &b);
+}
+
 TEST(receive_in_reset_is_refused, RC | UD | IB)
 {
 	struct qp a = qp_new(near);

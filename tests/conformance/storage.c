@@ -137,7 +137,8 @@ TEST(extended_registration, RC)
 	need("release-65", NEWER(ibv_reg_mr_ex));
 	REFUSED_NULL(NEWER(ibv_reg_mr_ex)(near->pd, &attr), EINVAL, "ADDR|comp_mask");
 	attr.comp_mask |= IBV_REG_MR_MASK_ADDR;
-	expect_round_trip(through(memory, KEEP(NEWER(ibv_reg_mr_ex)(near->pd, &attr)), attr.iova));
+	expect_round_trip(through(
+		memory, KEEP_OR_SKIP("iova", NEWER(ibv_reg_mr_ex)(near->pd, &attr)), attr.iova));
 	expect_pattern(memory, 1);
 }
 

@@ -19,24 +19,15 @@ enum registration {
 	REGISTRATIONS
 };
 
-static REMOTE(struct buffer, register_as, struct buffer, memory, enum registration, how,
-	      unsigned int, access)
-{
-	uint64_t iova = (uintptr_t)memory.data + (how == SHIFTED ? IOVA_SHIFT : 0);
-
-	access |= how == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : IBV_ACCESS_MW_BIND;
-	return through(memory,
-		       KEEP(ibv_reg_mr_iova2(end->pd, memory.data, memory.length, iova, access)),
-		       iova);
-}
-
 static enum registration register_arena(struct arena *arena)
 {
 	enum registration how = below(REGISTRATIONS);
 
 	if (how == ON_DEMAND && !(extended_attributes().odp_caps.general_caps & IBV_ODP_SUPPORT))
 		how = PLAIN;
-	arena->real = register_as(end_of(arena->real), arena->real, how, full_access());
+	arena->real = registered_as(
+		arena->real, (uintptr_t)arena->real.data + (how == SHIFTED ? IOVA_SHIFT : 0),
+		full_access() | (how == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : IBV_ACCESS_MW_BIND));
 	return how;
 }
 

@@ -85,6 +85,8 @@ void need(const char *capability, bool present)
 {
 	if (present)
 		return;
+	if (!current)
+		give_up("the device lacks %s", capability);
 	snprintf(current->lacking, sizeof(current->lacking), "%s", capability);
 	skip();
 }

@@ -182,6 +182,21 @@ struct buffer registered(struct buffer memory, struct ibv_pd *pd, unsigned int a
 	return register_at(end_of(memory), memory, pd, access);
 }
 
+static REMOTE(struct buffer, try_register_as, struct buffer, memory, uint64_t, iova, unsigned int,
+	      access)
+{
+	memory.mr = ibv_reg_mr_iova2(end->pd, memory.data, memory.length, iova, access);
+	return memory.mr || !is_unsupported(errno) ? through(memory, KEEP(memory.mr), iova)
+						   : memory;
+}
+
+struct buffer registered_as(struct buffer memory, uint64_t iova, unsigned int access)
+{
+	memory = try_register_as(end_of(memory), memory, iova, access);
+	need("iova", memory.mr);
+	return memory;
+}
+
 /* Not every device registers an empty range. */
 struct buffer buffer_new(struct end *end, size_t length)
 {

@@ -150,6 +150,8 @@ int temporary_file(char path[PATH_MAX]);
 /* Memory that is not registered yet. Every byte of new memory is BLANK. */
 struct buffer memory_new(struct end *end, size_t length, enum memory_kind kind);
 struct buffer registered(struct buffer memory, struct ibv_pd *pd, unsigned int access);
+/* In the end's own PD, with @iova as the address of its first byte. */
+struct buffer registered_as(struct buffer memory, uint64_t iova, unsigned int access);
 /* Describes @memory as reached through @mr at @address. Call it at the memory's own end. */
 struct buffer through(struct buffer memory, struct ibv_mr *mr, uint64_t address);
 struct buffer buffer_new(struct end *end, size_t length);
