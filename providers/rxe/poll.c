@@ -28,19 +28,13 @@ static ALWAYS_INLINE void consume(struct rxe_cq *cq, uint32_t consumer)
 /* The kernel passes on its own value for IBV_WC_WITH_INV, which here means something else. */
 #define KERNEL_WC_WITH_INVALIDATE (1U << 2)
 
-/* Nonzero for an entry that needs more than a copy. */
-static ALWAYS_INLINE uint32_t needs_care(const struct ibv_wc *entry)
-{
-	return entry->status | (entry->wc_flags & KERNEL_WC_WITH_INVALIDATE);
-}
-
 static ALWAYS_INLINE void translate_flags(struct ibv_wc *wc)
 {
 	if (wc->wc_flags & KERNEL_WC_WITH_INVALIDATE)
 		wc->wc_flags ^= KERNEL_WC_WITH_INVALIDATE | IBV_WC_WITH_INV;
 }
 
-static NOINLINE int take_care(struct rxe_cq *cq, int count, struct ibv_wc *wc)
+static NOINLINE int finish_unusual(struct rxe_cq *cq, int count, struct ibv_wc *wc)
 {
 	for (int i = 0; i < count; i++)
 		translate_flags(&wc[i]);
@@ -52,19 +46,21 @@ static ALWAYS_INLINE int take_completions(struct rxe_cq *cq, int wanted, struct 
 {
 	const struct rxe_ring ring = cq->ring;
 	uint32_t consumer = ring.shared->consumer_index, producer = ring_produced(ring.shared);
-	uint32_t unusual = 0;
+	uint32_t failed = 0, flags = 0;
 	int count = 0;
 
 	for (; count < wanted && likely(consumer != producer);
 	     consumer = ring_next(&ring, consumer)) {
 		const struct ibv_wc *entry = ring_slot(&ring, consumer);
 
-		unusual |= needs_care(entry);
+		failed |= entry->status;
+		flags |= entry->wc_flags;
 		memcpy(&wc[count++], entry, sizeof(*wc));
 	}
 	consume(cq, consumer);
 	lock_release(&cq->common.lock);
-	return unlikely(unusual) ? take_care(cq, count, wc) : count;
+	return unlikely(failed || flags & KERNEL_WC_WITH_INVALIDATE) ? finish_unusual(cq, count, wc)
+								     : count;
 }
 
 /* Apart, so that an empty poll and a poll for one save no registers. */
