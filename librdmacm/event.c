@@ -43,8 +43,8 @@ static const char *rejection_text(int reason)
 	case REJECT_STALE:
 		return "the peer has another connection to this QP number";
 	case REJECT_BY_PROGRAM:
-		return "the peer rejected the connection or closed its id, its backlog is full, or "
-		       "it listens on another address or for another type of QP";
+		return "the peer rejected the connection or closed its id, or it listens on "
+		       "another address or for another type of QP";
 	case REJECT_VENDOR_OPTION:
 		return "the peer does not support the ECE options";
 	default:
@@ -61,13 +61,15 @@ static const char *status_text(const struct cm_event *event)
 	if (status == -ENODEV && event->public.event == RDMA_CM_EVENT_ADDR_ERROR)
 		return "no usable RDMA device is on the interface that leads there";
 	if (status == -ETIMEDOUT)
-		return "no answer came in time";
+		return "no answer came in time: the peer is stopped or gone, or its backlog stayed "
+		       "full";
 	if (status < 0)
 		return strerror(-status);
 	if (event->public.event == RDMA_CM_EVENT_REJECTED)
 		return rejection_text(status);
 	return status == LOOKUP_NO_SERVICE ? rejection_text(REJECT_NO_SERVICE)
-					   : rejection_text(REJECT_BY_PROGRAM);
+					   : "the service rejected the request or closed its id, "
+					     "or its backlog is full";
 }
 
 /* Leaves the reason of an event that reports a failure, and returns that as a call would. */

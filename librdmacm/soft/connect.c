@@ -92,15 +92,15 @@ static struct soft_id *find_listener(const struct mad *request, const union addr
 		if (hears(service, destination))
 			break;
 	}
-	if (!listener || !listener->backlog_left ||
-	    listener->id->public.qp_type != answering_type(request))
+	if (!listener || listener->id->public.qp_type != answering_type(request))
 		return NULL;
 	if (request->kind == MAD_REQ &&
 	    (request->mtu < IBV_MTU_256 || request->mtu > IBV_MTU_4096)) {
 		*refusal = REJECT_MTU;
 		return NULL;
 	}
-	return listener;
+	*refusal = 0;
+	return listener->backlog_left ? listener : NULL;
 }
 
 /* Puts what @message says into @event, as the receiver sees it. */
@@ -248,7 +248,7 @@ static int compose_request(struct mad *request, const struct cm_id *id,
 	}
 }
 
-/* The answer of a host that has no listener for the request, or none with room. */
+/* The answer of a host that has no listener for the request, or whose door is jammed. */
 static void refuse_at_once(struct soft_id *soft, bool busy)
 {
 	bool lookup = id_is_datagram(soft->id);

@@ -318,7 +318,8 @@ static void on_request(struct peer *peer, const struct mad *request)
 		connection->transaction = request->transaction;
 		enter(connection, REQ_RECEIVED);
 	} else if (request->kind == MAD_REQ) {
-		answer(peer, request, MAD_REJ, refusal);
+		if (refusal)
+			answer(peer, request, MAD_REJ, refusal);
 	} else {
 		answer(peer, request, MAD_SIDR_REP,
 		       refusal == REJECT_NO_SERVICE ? LOOKUP_NO_SERVICE : LOOKUP_REJECTED);

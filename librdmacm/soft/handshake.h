@@ -60,7 +60,10 @@ void handshake_destroy(struct connection *connection);
 
 /* The layer above supplies these two. */
 
-/* Returns a closed connection for a new @request, or NULL and the status of the REJ. */
+/*
+ * Returns a closed connection for a new @request, or NULL and the status of the REJ. A status of 0
+ * means that there is no room yet: a REQ then gets no answer, so that it comes again.
+ */
 struct connection *handshake_admit(const struct mad *request, uint32_t *refusal);
 
 /* @message and @cause may be NULL. A request is not reported again. */
