@@ -136,6 +136,8 @@ struct node {
 	struct service service;
 	struct list extensions;
 	struct local *local;
+	struct control *control;
+	struct faults *faults; /* NULL unless one is set */
 };
 
 struct pd {
