@@ -73,7 +73,8 @@ static int check_extent_first(const struct anyverbs_mr *mr)
 
 static int explain_extent(const struct anyverbs_mr *mr, int error)
 {
-	if (error == -EINVAL && !is_software(mr->ibv.context))
+	/* siw answers an impossible length with ENOMEM. */
+	if ((error == -EINVAL || error == -ENOMEM) && !is_software(mr->ibv.context))
 		check_extent(mr);
 	if (error == -EFAULT &&
 	    !anyverbs_check_range(mr->ibv.addr, mr->ibv.length, mr->access & ACCESS_WRITES) &&
