@@ -39,7 +39,8 @@ static ALWAYS_INLINE void finish_latest(struct mlx5_qp *qp)
 	if (unlikely(batch->needs_address))
 		fail(batch, anyverbs_refuse_send(&qp->base.ibv, ANYVERBS_NO_AH, 0, 0));
 	else
-		wqe_finish(&qp->sq, batch->control, batch->end, batch->wr_id);
+		wqe_finish(&qp->sq, batch->control, wqe_length(batch->control, batch->end),
+			   batch->wr_id);
 }
 
 /* Returns where the segments after the control segment go, or NULL after an error. */
@@ -269,8 +270,10 @@ static int wr_complete(struct ibv_qp_ex *ex)
 
 	finish_latest(qp);
 	if (likely(batch->control))
-		sq_ring(&qp->sq, batch->control, batch->end,
-			qp->sq.posted - batch->first_posted == 1);
+		sq_ring(&qp->sq, batch->control,
+			qp->sq.posted - batch->first_posted == 1
+				? wqe_length(batch->control, batch->end)
+				: 0);
 	else if (batch->error)
 		return give_up(ex);
 	lock_release(&qp->sq.lock);

@@ -102,6 +102,8 @@ enum operation_traits {
 	HAS_REMOTE = 1 << 3,
 	HAS_ATOMIC = 1 << 4,
 	FETCHES = 1 << 5,
+	/* With one SGE it fits one block, and is common enough to have a way of its own. */
+	CAN_BE_SHORT = 1 << 6,
 };
 
 #define OPERATION_COUNT (IBV_WR_SEND_WITH_INV + 1)

@@ -170,18 +170,15 @@ static ALWAYS_INLINE void read_completion(struct mlx5_cq *cq, const struct cqe *
 		wc->byte_len = sent_length(cqe);
 		wc->wr_id = retire_send(&qp->sq, cqe);
 	} else {
-		/* A copy, which the compiler need not read again after each store to @wc. */
-		const struct cqe entry = *cqe;
-
-		wc->opcode = received[cqe_kind(&entry)].opcode;
-		wc->wc_flags = received_flags(&entry);
-		wc->byte_len = be32toh(entry.length);
-		wc->imm_data = received_immediate(&entry);
-		wc->src_qp = source_qp(&entry);
+		wc->opcode = received[cqe_kind(cqe)].opcode;
+		wc->wc_flags = received_flags(cqe);
+		wc->byte_len = be32toh(cqe->length);
+		wc->imm_data = received_immediate(cqe);
+		wc->src_qp = source_qp(cqe);
 		wc->pkey_index = 0;
-		wc->slid = be16toh(entry.source_lid);
-		wc->sl = service_level(&entry);
-		wc->dlid_path_bits = path_bits(&entry);
+		wc->slid = be16toh(cqe->source_lid);
+		wc->sl = service_level(cqe);
+		wc->dlid_path_bits = path_bits(cqe);
 		wc->wr_id = retire_receive(qp, cqe);
 	}
 }
@@ -203,7 +200,7 @@ static ALWAYS_INLINE const struct cqe *take_entry(struct mlx5_cq *cq)
 }
 
 /* Apart, so that an empty poll saves no registers. */
-static NOINLINE int poll_entries(struct mlx5_cq *cq, int wanted, struct ibv_wc *wc)
+static NOINLINE int poll_entries(struct mlx5_cq *cq, int wanted, struct ibv_wc *restrict wc)
 {
 	const struct cqe *cqe;
 	int count;

@@ -16,12 +16,13 @@
 #define DATAGRAM_HEADER (sizeof(struct wqe_control) + sizeof(struct wqe_address))
 
 static const struct operation operations[OPERATION_COUNT] = {
-	[IBV_WR_SEND] = { WQE_SEND, 0 },
-	[IBV_WR_SEND_WITH_IMM] = { WQE_SEND_IMMEDIATE, HAS_IMMEDIATE },
+	[IBV_WR_SEND] = { WQE_SEND, CAN_BE_SHORT },
+	[IBV_WR_SEND_WITH_IMM] = { WQE_SEND_IMMEDIATE, CAN_BE_SHORT | HAS_IMMEDIATE },
 	[IBV_WR_SEND_WITH_INV] = { WQE_SEND_INVALIDATE, HAS_INVALIDATE },
-	[IBV_WR_RDMA_WRITE] = { WQE_WRITE, HAS_REMOTE },
-	[IBV_WR_RDMA_WRITE_WITH_IMM] = { WQE_WRITE_IMMEDIATE, HAS_REMOTE | HAS_IMMEDIATE },
-	[IBV_WR_RDMA_READ] = { WQE_READ, HAS_REMOTE | FETCHES },
+	[IBV_WR_RDMA_WRITE] = { WQE_WRITE, CAN_BE_SHORT | HAS_REMOTE },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { WQE_WRITE_IMMEDIATE,
+					 CAN_BE_SHORT | HAS_REMOTE | HAS_IMMEDIATE },
+	[IBV_WR_RDMA_READ] = { WQE_READ, CAN_BE_SHORT | HAS_REMOTE | FETCHES },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { WQE_COMPARE_SWAP, HAS_ATOMIC | FETCHES },
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { WQE_FETCH_ADD, HAS_ATOMIC | FETCHES },
 };
@@ -157,7 +158,9 @@ static void prepare_sending(struct mlx5_qp *qp, bool signal_all)
 	for (unsigned int opcode = 0; opcode < OPERATION_COUNT; opcode++)
 		if (operations_of(type) >> opcode & 1) {
 			sq->operations[opcode] = operations[opcode];
-			sq->operations[opcode].traits |= type == IBV_QPT_UD ? HAS_ADDRESS : 0;
+			if (type == IBV_QPT_UD)
+				sq->operations[opcode].traits =
+					(operations[opcode].traits & ~CAN_BE_SHORT) | HAS_ADDRESS;
 		}
 }
 

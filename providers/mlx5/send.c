@@ -79,9 +79,9 @@ static ALWAYS_INLINE int put_inline(struct mlx5_qp *qp, uint8_t **at, const stru
 	return 0;
 }
 
-/* On success, @last and @end describe the new WQE. */
+/* Builds and finishes any request's WQE, at @last, or refuses it. */
 static ALWAYS_INLINE int queue_request(struct mlx5_qp *qp, const struct ibv_send_wr *wr,
-				       struct wqe_control **last, uint8_t **end)
+				       struct wqe_control **last, uint32_t *bytes)
 {
 	struct send_queue *sq = &qp->sq;
 	struct wqe_control *control;
@@ -108,31 +108,133 @@ static ALWAYS_INLINE int queue_request(struct mlx5_qp *qp, const struct ibv_send
 		error = put_sge_list(qp, &at, operation.traits, wr->sg_list, wr->num_sge);
 	if (error)
 		return error;
-	wqe_finish(sq, control, at, wr->wr_id);
 	*last = control;
-	*end = at;
+	*bytes = wqe_length(control, at);
+	wqe_finish(sq, control, *bytes, wr->wr_id);
 	return 0;
 }
 
-int mlx5_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+/* Every connected QP is granted this much, since it fits one block beside a remote range. */
+#define SHORT_INLINE_BYTES (WQE_BLOCK - 2 * WQE_UNIT - INLINE_HEADER_BYTES)
+
+/* From 1 to 32 bytes with no call: a piece from each end, which may overlap. */
+static ALWAYS_INLINE void copy_short(uint8_t *to, const uint8_t *from, size_t length)
 {
-	struct mlx5_qp *qp = to_qp(ibv);
+#define COPY_ENDS(size) \
+	(memcpy(to, from, size), memcpy(to + length - (size), from + length - (size), size))
+	if (length >= 16)
+		COPY_ENDS(16);
+	else if (length >= 8)
+		COPY_ENDS(8);
+	else if (length >= 4)
+		COPY_ENDS(4);
+	else if (length >= 2)
+		COPY_ENDS(2);
+	else
+		*to = *from;
+#undef COPY_ENDS
+}
+
+/*
+ * Does what queue_request() would, for the usual request: valid, with one SGE, and one block long.
+ * It makes no call, and leaves any other request alone.
+ */
+static ALWAYS_INLINE bool queue_short_request(struct send_queue *sq, const struct ibv_send_wr *wr,
+					      struct wqe_control **last, uint32_t *bytes)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+	struct wqe_control *control;
+	struct operation operation;
+	uint8_t *at;
+
+	if (unlikely(wr->num_sge != 1 || (unsigned int)wr->opcode >= OPERATION_COUNT ||
+		     !sq_has_room(sq)))
+		return false;
+	operation = sq->operations[wr->opcode];
+	if (unlikely(!(operation.traits & CAN_BE_SHORT)))
+		return false;
+
+	control = wqe_begin(sq, operation.opcode, wr->send_flags,
+			    operation.traits & HAS_IMMEDIATE ? wr->imm_data : 0);
+	at = (uint8_t *)(control + 1);
+	if (operation.traits & HAS_REMOTE)
+		at = put_remote(at, wr->wr.rdma.remote_addr, wr->wr.rdma.rkey);
+	if (wr->send_flags & IBV_SEND_INLINE) {
+		uint32_t length = sge->length;
+
+		if (length - 1 >= SHORT_INLINE_BYTES || operation.traits & FETCHES)
+			return false;
+		copy_short(at + INLINE_HEADER_BYTES, (void *)(uintptr_t)sge->addr, length);
+		at = put_inline_header(at, length);
+	} else if (likely(ordinary_length(sge->length))) {
+		at = put_data(at, sge->length, sge->lkey, sge->addr);
+	} else {
+		return false;
+	}
+	*last = control;
+	*bytes = wqe_length(control, at);
+	/* Lets the compiler drop all that deals with longer WQEs. */
+	if (*bytes <= sizeof(*control) || *bytes > WQE_BLOCK)
+		__builtin_unreachable();
+	wqe_finish(sq, control, *bytes, wr->wr_id);
+	return true;
+}
+
+/* This and the next take over the queue's lock. */
+static NOINLINE int post_chain(struct mlx5_qp *qp, struct ibv_send_wr *wr,
+			       struct ibv_send_wr **bad_wr)
+{
 	struct send_queue *sq = &qp->sq;
+	const uint32_t posted = sq->posted;
 	struct wqe_control *last = NULL;
-	unsigned int count = 0;
-	uint8_t *end = NULL;
+	uint32_t bytes = 0;
 	int error = 0;
 
-	lock_acquire(&sq->lock);
-	for (; wr; wr = wr->next, count++) {
-		error = queue_request(qp, wr, &last, &end);
-		if (unlikely(error)) {
+	for (; wr; wr = wr->next) {
+		if (queue_short_request(sq, wr, &last, &bytes))
+			continue;
+		error = queue_request(qp, wr, &last, &bytes);
+		if (error) {
 			*bad_wr = wr;
 			break;
 		}
 	}
-	if (likely(count))
-		sq_ring(sq, last, end, count == 1);
+	if (last)
+		sq_ring(sq, last, sq->posted - posted == 1 ? bytes : 0);
 	lock_release(&sq->lock);
 	return error;
+}
+
+static COLD int ring_busy_register(struct send_queue *sq, struct wqe_control *last, uint32_t bytes)
+{
+	sq_ring(sq, last, bytes);
+	lock_release(&sq->lock);
+	return 0;
+}
+
+static COLD int post_to_busy_queue(struct mlx5_qp *qp, struct ibv_send_wr *wr,
+				   struct ibv_send_wr **bad_wr)
+{
+	lock_acquire(&qp->sq.lock);
+	return post_chain(qp, wr, bad_wr);
+}
+
+/* Anything unusual is a jump to another function, so that this one saves no registers. */
+int mlx5_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct mlx5_qp *qp = to_qp(ibv);
+	struct send_queue *sq = &qp->sq;
+	struct wqe_control *control;
+	uint32_t bytes;
+
+	if (unlikely(!lock_try(&sq->lock)))
+		return post_to_busy_queue(qp, wr, bad_wr);
+	if (!wr || wr->next || !queue_short_request(sq, wr, &control, &bytes))
+		return post_chain(qp, wr, bad_wr);
+	sq_publish(sq);
+	if (unlikely(!lock_try(&sq->reg->lock)))
+		return ring_busy_register(sq, control, bytes);
+	register_ring(sq->reg, control, bytes);
+	lock_release(&sq->lock);
+	return 0;
 }

@@ -89,48 +89,68 @@ static ALWAYS_INLINE struct wqe_control *wqe_begin(struct send_queue *sq, uint8_
 	return control;
 }
 
-void wqe_wrap(struct send_queue *sq, const uint8_t *end) __attribute__((cold));
+void wqe_wrap(struct send_queue *sq, const uint8_t *end);
 
 /* Until this, a WQE that was begun can simply be dropped. */
 static ALWAYS_INLINE void wqe_finish(struct send_queue *sq, struct wqe_control *control,
-				     const uint8_t *end, uint64_t wr_id)
+				     uint32_t bytes, uint64_t wr_id)
 {
-	uint32_t bytes = end - (uint8_t *)control;
 	struct send_slot *slot = &sq->slots[sq->next_block & sq->block_mask];
+	const uint8_t *end = (uint8_t *)control + bytes;
 
 	slot->wr_id = wr_id;
 	slot->posted = ++sq->posted;
-	sq->next_block += (bytes + WQE_BLOCK - 1) / WQE_BLOCK;
 	control->qp_and_units = htobe32(sq->qp_number_shifted | bytes / WQE_UNIT);
-	if (bytes > WQE_BLOCK && unlikely(end > sq->ring_end))
+	if (bytes <= WQE_BLOCK) {
+		sq->next_block++;
+		return;
+	}
+	sq->next_block += (bytes + WQE_BLOCK - 1) / WQE_BLOCK;
+	if (unlikely(end > sq->ring_end))
 		wqe_wrap(sq, end);
 }
 
-/*
- * Tells the card about all finished WQEs. A request that came @alone goes by BlueFlame if it fits,
- * and has more than the control segment that a plain doorbell would carry half of.
- */
-static ALWAYS_INLINE void sq_ring(struct send_queue *sq, const struct wqe_control *last,
-				  const uint8_t *end, bool alone)
+static ALWAYS_INLINE uint32_t wqe_length(const struct wqe_control *control, const uint8_t *end)
 {
-	uint32_t bytes = end - (const uint8_t *)last;
-	struct send_register *reg = sq->reg;
-	uint8_t *half;
+	return end - (const uint8_t *)control;
+}
 
+/* Tells the card about all finished WQEs. Its doorbell comes next. */
+static ALWAYS_INLINE void sq_publish(struct send_queue *sq)
+{
 	publish_entries(sq->record, sq->next_block);
 	before_doorbell();
-	lock_acquire(&reg->lock);
-	half = reg->half;
-	if (alone && bytes > sizeof(*last) && bytes <= reg->blueflame_bytes) {
-		for (uint32_t at = 0; at < bytes; at += WQE_BLOCK)
+}
+
+/*
+ * Rings for the WQE @last, and unlocks the register. @whole is its length if it came alone, else
+ * zero. It then goes by BlueFlame, if it fits and is more than a control segment.
+ */
+static ALWAYS_INLINE void register_ring(struct send_register *reg, const struct wqe_control *last,
+					uint32_t whole)
+{
+	uint8_t *half = reg->half;
+
+	/* With no halves there is no lock either, and so nothing may be written. */
+	if (reg->half_bytes)
+		reg->half = (uint8_t *)((uintptr_t)half ^ reg->half_bytes);
+	if (whole > sizeof(*last) && whole <= reg->blueflame_bytes) {
+		write_block(half, last);
+		for (uint32_t at = WQE_BLOCK; at < whole; at += WQE_BLOCK)
 			write_block(half + at, (const uint8_t *)last + at);
 	} else {
 		write_doorbell(half, last);
 	}
 	after_doorbell();
-	if (reg->half_bytes)
-		reg->half = (uint8_t *)((uintptr_t)half ^ reg->half_bytes);
 	lock_release(&reg->lock);
+}
+
+static ALWAYS_INLINE void sq_ring(struct send_queue *sq, const struct wqe_control *last,
+				  uint32_t whole)
+{
+	sq_publish(sq);
+	lock_acquire(&sq->reg->lock);
+	register_ring(sq->reg, last, whole);
 }
 
 /* Each of these that fails sets errno and the reason, and returns that errno. */

@@ -93,14 +93,12 @@ static enum ibv_wr_opcode random_opcode(enum ibv_qp_type type)
 		IBV_WR_RDMA_READ,
 		IBV_WR_ATOMIC_CMP_AND_SWP,
 		IBV_WR_ATOMIC_FETCH_AND_ADD,
+		IBV_WR_SEND_WITH_INV,
 	};
 
-	/* Rare, because with no window to invalidate it breaks the connection. */
-	if (type == IBV_QPT_RC && fault_one_in(150))
-		return IBV_WR_SEND_WITH_INV;
-	return opcodes[below(type == IBV_QPT_UD || mode >= WRAP_RECV ? 2
-			     : type == IBV_QPT_UC		     ? 4
-								     : 7)];
+	if (type == IBV_QPT_UD || mode >= WRAP_RECV)
+		return opcodes[below(2)];
+	return opcodes[below(type == IBV_QPT_UC ? 4 : ARRAY_SIZE(opcodes))];
 }
 
 static bool is_atomic(enum ibv_wr_opcode opcode)
@@ -143,6 +141,8 @@ static void choose_request(struct round *round, struct request *request)
 	*wr = (struct ibv_send_wr){ .wr_id = ++round->posted, .sg_list = request->sges };
 	wr->opcode = random_opcode(round->attr.qp_type);
 	wr->imm_data = random64();
+	if (wr->opcode == IBV_WR_SEND_WITH_INV && !fault_one_in(30))
+		wr->invalidate_rkey = MLX5_MODEL_WINDOW_KEY;
 	wr->send_flags = below(8) & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED);
 	if (round->posted - round->completed == round->attr.cap.max_send_wr)
 		wr->send_flags |= IBV_SEND_SIGNALED;
@@ -250,6 +250,9 @@ static void post_sends(struct round *round)
 		choose_request(round, &chain[i]);
 		chain[i].wr.next = i + 1 < count ? &chain[i + 1].wr : NULL;
 	}
+	/* Among these are all the syndromes that a card has, and some that it has not. */
+	if (fault_one_in(60))
+		mlx5_model_fail_send(1 + below(0x23));
 	if (round->builder && !one_in(5))
 		build_chain(round, &chain[0].wr);
 	else
@@ -301,8 +304,8 @@ static void report(struct round *round, const struct ibv_wc *wc)
 		printf(" length %u", wc->byte_len);
 	if (wc->opcode & IBV_WC_RECV)
 		printf(" flags %x imm %x from %x lid %x sl %u path %u", wc->wc_flags,
-		       wc->wc_flags & IBV_WC_WITH_IMM ? wc->imm_data : 0, wc->src_qp, wc->slid,
-		       wc->sl, wc->dlid_path_bits);
+		       wc->wc_flags & (IBV_WC_WITH_IMM | IBV_WC_WITH_INV) ? wc->imm_data : 0,
+		       wc->src_qp, wc->slid, wc->sl, wc->dlid_path_bits);
 	putchar('\n');
 }
 

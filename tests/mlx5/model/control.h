@@ -5,6 +5,9 @@
 
 #include <stdio.h>
 
+/* The model has no memory windows. A send may invalidate this key as if it named one. */
+#define MLX5_MODEL_WINDOW_KEY 0x77665544
+
 #pragma GCC visibility push(default)
 
 /*
@@ -16,6 +19,9 @@ void mlx5_model_use_steps(FILE *trace);
 
 /* Does all the work that can be done now. Every timer that was running expires. */
 void mlx5_model_step(void);
+
+/* Makes the next send that the card takes up fail with @syndrome, whatever it is. */
+void mlx5_model_fail_send(unsigned char syndrome);
 
 /* Makes the command or mapping that follows @skip others fail with @error. */
 void mlx5_model_fail_command(unsigned int skip, int error);

@@ -6,6 +6,15 @@
 /* Stands for the firmware's own code for a fault, so that a test can see it come through. */
 #define VENDOR_SYNDROME(syndrome) ((syndrome) | 0x80)
 
+static uint8_t planned_syndrome;
+
+void mlx5_model_fail_send(unsigned char syndrome)
+{
+	pthread_mutex_lock(&model_lock);
+	planned_syndrome = syndrome;
+	pthread_mutex_unlock(&model_lock);
+}
+
 size_t send_entry_read(const struct qp *qp, uint16_t index, uint8_t entry[MAX_SEND_WQE_BYTES])
 {
 	size_t length = MLX5_SEND_WQE_BB;
@@ -184,6 +193,11 @@ static int transmit(struct qp *qp, const struct message *message)
 	bool atomic = fetches(message->opcode) && message->opcode != MLX5_OPCODE_RDMA_READ;
 	int answer = ANSWER_ACK;
 
+	if (planned_syndrome) {
+		answer = planned_syndrome;
+		planned_syndrome = 0;
+		return answer;
+	}
 	if ((qp->type == IBV_QPT_UD && length > mtu) || (atomic && length != sizeof(uint64_t)))
 		return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
 

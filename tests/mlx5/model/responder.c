@@ -107,14 +107,17 @@ static uint8_t map_receive(const struct qp *qp, const struct receive *receive, u
 static void complete_receive(struct qp *qp, struct receive *receive, const struct message *message,
 			     uint32_t length, uint8_t syndrome)
 {
+	static const uint8_t kinds[] = {
+		[MLX5_OPCODE_SEND] = MLX5_CQE_RESP_SEND,
+		[MLX5_OPCODE_SEND_IMM] = MLX5_CQE_RESP_SEND_IMM,
+		[MLX5_OPCODE_SEND_INVAL] = MLX5_CQE_RESP_SEND_INV,
+		[MLX5_OPCODE_RDMA_WRITE_IMM] = MLX5_CQE_RESP_WR_IMM,
+	};
 	struct mlx5_cqe64 *cqe = &receive->cqe;
 
-	cqe->op_own = MLX5_CQE_RESP_SEND << 4;
-	if (message->opcode != MLX5_OPCODE_SEND) {
-		cqe->op_own = message->opcode == MLX5_OPCODE_SEND_IMM ? MLX5_CQE_RESP_SEND_IMM << 4
-								      : MLX5_CQE_RESP_WR_IMM << 4;
+	cqe->op_own = kinds[message->opcode] << 4;
+	if (message->opcode != MLX5_OPCODE_SEND)
 		cqe->imm_inval_pkey = message->immediate;
-	}
 	cqe->byte_cnt = htobe32(length);
 	cqe->slid = htobe16(qp->object.context->device->lid);
 	cqe->flags_rqpn |= htobe32(message->sender->object.number);
@@ -157,8 +160,8 @@ static int accept_send(struct qp *qp, const struct message *message)
 	if (!take_receive(qp, &receive))
 		return ANSWER_NOT_READY;
 	syndrome = map_receive(qp, &receive, message->local.length, &target);
-	/* Only a memory window can be invalidated, and the model has none. */
-	if (message->opcode == MLX5_OPCODE_SEND_INVAL)
+	if (message->opcode == MLX5_OPCODE_SEND_INVAL &&
+	    be32toh(message->immediate) != MLX5_MODEL_WINDOW_KEY)
 		syndrome = MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
 	if (!syndrome)
 		copy_pieces(&target, 0, &message->local);
