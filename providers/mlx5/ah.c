@@ -35,8 +35,7 @@ int mlx5_create_ah(struct ibv_ah *ah, const struct ibv_ah_attr *attr)
 	bool ethernet;
 	int status;
 
-	status = anyverbs_cmd_create_ah(
-		ah, attr, &(struct anyverbs_udata){ .out = &reply, .out_size = sizeof(reply) });
+	status = anyverbs_cmd_create_ah(ah, attr, REPLY_IN(reply));
 	if (status)
 		return status;
 	/* The kernel answers only where it had a MAC to find. */

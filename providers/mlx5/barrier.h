@@ -78,12 +78,12 @@ static ALWAYS_INLINE void write_doorbell(void *doorbell, const void *words)
 }
 
 /* In rising order and each byte once, which memcpy() does not promise. */
-static ALWAYS_INLINE void write_block(void *doorbell, const void *block)
+static ALWAYS_INLINE void write_block(void *target, const void *block)
 {
 	typedef uint64_t unit __attribute__((vector_size(WQE_UNIT), may_alias));
 	const unit *from = block;
 	unit first = from[0], second = from[1], third = from[2], fourth = from[3];
-	volatile unit *to = doorbell;
+	volatile unit *to = target;
 
 	to[0] = first;
 	to[1] = second;

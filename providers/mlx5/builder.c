@@ -30,17 +30,33 @@ static ALWAYS_INLINE void fail(struct batch *batch, int error)
 	}
 }
 
-static ALWAYS_INLINE void finish_latest(struct mlx5_qp *qp)
+/* False if it lacks its address, or the batch has failed. */
+static ALWAYS_INLINE bool finish_latest(struct mlx5_qp *qp)
 {
 	struct batch *batch = &qp->batch;
 
 	if (!batch->control)
-		return;
+		return !batch->error;
 	if (unlikely(batch->needs_address))
-		fail(batch, anyverbs_refuse_send(&qp->base.ibv, ANYVERBS_NO_AH, 0, 0));
+		return false;
+	wqe_finish(&qp->sq, batch->control, wqe_length(batch->control, batch->end), batch->wr_id);
+	return true;
+}
+
+/* After finish_latest() said no. */
+static COLD void refuse_latest(struct mlx5_qp *qp)
+{
+	if (!qp->batch.error)
+		fail(&qp->batch, anyverbs_refuse_send(&qp->base.ibv, ANYVERBS_NO_AH, 0, 0));
+}
+
+static COLD void refuse_operation(struct mlx5_qp *qp, enum ibv_wr_opcode opcode)
+{
+	if (qp->sq.operations[opcode].opcode)
+		fail(&qp->batch, refuse_no_room(qp));
 	else
-		wqe_finish(&qp->sq, batch->control, wqe_length(batch->control, batch->end),
-			   batch->wr_id);
+		fail(&qp->batch,
+		     anyverbs_refuse_send(&qp->base.ibv, ANYVERBS_BAD_OPCODE, opcode, 0));
 }
 
 /* Returns where the segments after the control segment go, or NULL after an error. */
@@ -48,18 +64,16 @@ static ALWAYS_INLINE uint8_t *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opc
 				    __be32 immediate)
 {
 	struct mlx5_qp *qp = from_ex(ex);
-	struct operation operation = qp->sq.operations[opcode];
 	struct batch *batch = &qp->batch;
+	struct operation operation;
 
-	finish_latest(qp);
-	if (unlikely(batch->error))
-		return NULL;
-	if (unlikely(!sq_has_room(&qp->sq))) {
-		fail(batch, refuse_no_room(qp));
+	if (unlikely(!finish_latest(qp))) {
+		refuse_latest(qp);
 		return NULL;
 	}
-	if (unlikely(!operation.opcode)) {
-		fail(batch, anyverbs_refuse_send(&ex->qp_base, ANYVERBS_BAD_OPCODE, opcode, 0));
+	operation = qp->sq.operations[opcode];
+	if (unlikely(!operation.opcode || !sq_has_room(&qp->sq))) {
+		refuse_operation(qp, opcode);
 		return NULL;
 	}
 	batch->control = wqe_begin(&qp->sq, operation.opcode, ex->wr_flags, immediate);
@@ -254,11 +268,13 @@ static void wr_abort(struct ibv_qp_ex *ex)
 	lock_release(&qp->sq.lock);
 }
 
-static COLD int give_up(struct ibv_qp_ex *ex)
+static COLD int give_up(struct mlx5_qp *qp)
 {
-	int error = from_ex(ex)->batch.error;
+	int error;
 
-	wr_abort(ex);
+	refuse_latest(qp);
+	error = qp->batch.error;
+	wr_abort(&qp->base.ex);
 	errno = error;
 	return error;
 }
@@ -266,16 +282,14 @@ static COLD int give_up(struct ibv_qp_ex *ex)
 static int wr_complete(struct ibv_qp_ex *ex)
 {
 	struct mlx5_qp *qp = from_ex(ex);
-	struct batch *batch = &qp->batch;
+	const struct wqe_control *last = qp->batch.control;
+	bool alone = qp->sq.posted == qp->batch.first_posted;
 
-	finish_latest(qp);
-	if (likely(batch->control))
-		sq_ring(&qp->sq, batch->control,
-			qp->sq.posted - batch->first_posted == 1
-				? wqe_length(batch->control, batch->end)
-				: 0);
-	else if (batch->error)
-		return give_up(ex);
+	if (unlikely(!finish_latest(qp)))
+		return give_up(qp);
+	if (likely(last))
+		return sq_ring_and_unlock(&qp->sq, last,
+					  alone ? wqe_length(last, qp->batch.end) : 0);
 	lock_release(&qp->sq.lock);
 	return 0;
 }

@@ -16,6 +16,7 @@
 
 #include "barrier.h"
 #include "util/lock.h"
+#include "util/udata.h"
 
 #define OWN_CACHE_LINE _Alignas(CACHE_LINE)
 

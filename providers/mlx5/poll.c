@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The fast path of completion queues: both ways to poll, and arming. */
 #include "cqe.h"
+#include "util/wc_cq.h"
 
 /* The part of an ibv_wc that follows from the kind of completion alone. */
 struct meaning {
@@ -266,8 +267,7 @@ static NOINLINE int lock_and_poll(struct ibv_cq_ex *ex)
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	if (unlikely(attr->comp_mask))
-		return anyverbs_set_error("ibv_start_poll", EINVAL, "comp_mask is %#x, not 0",
-					  attr->comp_mask);
+		return wc_cq_refuse_attr(attr);
 	return surely_empty(from_ex(ex)) ? ENOENT : lock_and_poll(ex);
 }
 

@@ -54,9 +54,7 @@ static int mlx5_query_device(struct ibv_context *context, struct ibv_device_attr
 {
 	struct mlx5_ib_query_device_resp extras;
 	struct ibv_device_attr *basic = &attr->orig_attr;
-	int status = anyverbs_cmd_query_device(
-		context, attr,
-		&(struct anyverbs_udata){ .out = &extras, .out_size = sizeof(extras) });
+	int status = anyverbs_cmd_query_device(context, attr, REPLY_IN(extras));
 
 	if (status)
 		return status;
@@ -82,8 +80,7 @@ static int mlx5_alloc_pd(struct ibv_pd *pd)
 {
 	struct mlx5_ib_alloc_pd_resp reply;
 
-	return anyverbs_cmd_alloc_pd(
-		pd, &(struct anyverbs_udata){ .out = &reply, .out_size = sizeof(reply) });
+	return anyverbs_cmd_alloc_pd(pd, REPLY_IN(reply));
 }
 
 static const struct anyverbs_ops operations = {

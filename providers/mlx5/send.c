@@ -2,12 +2,6 @@
 /* ibv_post_send(), and the slow corners that it shares with the ibv_wr_*() functions. */
 #include "wqe.h"
 
-/* Whole blocks, so that the ring holds just what BlueFlame will write. */
-void wqe_wrap(struct send_queue *sq, const uint8_t *end)
-{
-	memcpy(sq->ring, sq->ring_end, align_up(end - sq->ring_end, WQE_BLOCK));
-}
-
 /* Looks from the newest request back, where a signalled one is soon found if there is any. */
 static bool any_signaled(const struct send_queue *sq)
 {
@@ -69,13 +63,18 @@ static ALWAYS_INLINE uint8_t *put_headers(struct send_queue *sq, const struct ib
 
 static ALWAYS_INLINE int put_inline(struct mlx5_qp *qp, uint8_t **at, const struct ibv_send_wr *wr)
 {
-	uint64_t length = sge_total(wr->sg_list, wr->num_sge);
+	const struct ibv_sge *list = wr->sg_list;
+	uint64_t length = wr->num_sge == 1 ? list->length : sge_total(list, wr->num_sge);
+	uint8_t *bytes = *at + INLINE_HEADER_BYTES;
 	int error = check_inline(qp, wr->opcode, length);
 
 	if (error)
 		return error;
-	sge_gather(*at + INLINE_HEADER_BYTES, wr->sg_list, wr->num_sge);
 	*at = put_inline_header(*at, length);
+	if (wr->num_sge == 1)
+		append_bytes(bytes, (void *)(uintptr_t)list->addr, length);
+	else
+		sge_gather(bytes, list, wr->num_sge);
 	return 0;
 }
 
@@ -142,16 +141,23 @@ static ALWAYS_INLINE void copy_short(uint8_t *to, const uint8_t *from, size_t le
 static ALWAYS_INLINE bool queue_short_request(struct send_queue *sq, const struct ibv_send_wr *wr,
 					      struct wqe_control **last, uint32_t *bytes)
 {
+	const bool is_inline = wr->send_flags & IBV_SEND_INLINE;
 	const struct ibv_sge *sge = wr->sg_list;
 	struct wqe_control *control;
 	struct operation operation;
+	uint32_t length;
 	uint8_t *at;
 
-	if (unlikely(wr->num_sge != 1 || (unsigned int)wr->opcode >= OPERATION_COUNT ||
-		     !sq_has_room(sq)))
+	if (wr->num_sge != 1 || (unsigned int)wr->opcode >= OPERATION_COUNT)
 		return false;
 	operation = sq->operations[wr->opcode];
-	if (unlikely(!(operation.traits & CAN_BE_SHORT)))
+	if (!(operation.traits & CAN_BE_SHORT))
+		return false;
+	length = sge->length;
+	if (is_inline ? length - 1 >= SHORT_INLINE_BYTES || operation.traits & FETCHES
+		      : !ordinary_length(length))
+		return false;
+	if (unlikely(!sq_has_room(sq)))
 		return false;
 
 	control = wqe_begin(sq, operation.opcode, wr->send_flags,
@@ -159,17 +165,11 @@ static ALWAYS_INLINE bool queue_short_request(struct send_queue *sq, const struc
 	at = (uint8_t *)(control + 1);
 	if (operation.traits & HAS_REMOTE)
 		at = put_remote(at, wr->wr.rdma.remote_addr, wr->wr.rdma.rkey);
-	if (wr->send_flags & IBV_SEND_INLINE) {
-		uint32_t length = sge->length;
-
-		if (length - 1 >= SHORT_INLINE_BYTES || operation.traits & FETCHES)
-			return false;
+	if (is_inline) {
 		copy_short(at + INLINE_HEADER_BYTES, (void *)(uintptr_t)sge->addr, length);
 		at = put_inline_header(at, length);
-	} else if (likely(ordinary_length(sge->length))) {
-		at = put_data(at, sge->length, sge->lkey, sge->addr);
 	} else {
-		return false;
+		at = put_data(at, length, sge->lkey, sge->addr);
 	}
 	*last = control;
 	*bytes = wqe_length(control, at);
@@ -200,14 +200,30 @@ static NOINLINE int post_chain(struct mlx5_qp *qp, struct ibv_send_wr *wr,
 		}
 	}
 	if (last)
-		sq_ring(sq, last, sq->posted - posted == 1 ? bytes : 0);
-	lock_release(&sq->lock);
+		sq_ring_and_unlock(sq, last, sq->posted - posted == 1 ? bytes : 0);
+	else
+		lock_release(&sq->lock);
 	return error;
 }
 
-static COLD int ring_busy_register(struct send_queue *sq, struct wqe_control *last, uint32_t bytes)
+static NOINLINE int post_one(struct mlx5_qp *qp, struct ibv_send_wr *wr,
+			     struct ibv_send_wr **bad_wr)
 {
-	sq_ring(sq, last, bytes);
+	struct wqe_control *control = NULL;
+	uint32_t bytes = 0;
+	int error = queue_request(qp, wr, &control, &bytes);
+
+	if (likely(control))
+		return sq_ring_and_unlock(&qp->sq, control, bytes);
+	*bad_wr = wr;
+	lock_release(&qp->sq.lock);
+	return error;
+}
+
+int ring_busy_register(struct send_queue *sq, const struct wqe_control *last, uint32_t whole)
+{
+	lock_acquire(&sq->reg->lock);
+	register_ring(sq->reg, last, whole);
 	lock_release(&sq->lock);
 	return 0;
 }
@@ -219,22 +235,18 @@ static COLD int post_to_busy_queue(struct mlx5_qp *qp, struct ibv_send_wr *wr,
 	return post_chain(qp, wr, bad_wr);
 }
 
-/* Anything unusual is a jump to another function, so that this one saves no registers. */
+/* Anything unusual is a jump to another function, so that this one saves few registers. */
 int mlx5_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct mlx5_qp *qp = to_qp(ibv);
-	struct send_queue *sq = &qp->sq;
 	struct wqe_control *control;
 	uint32_t bytes;
 
-	if (unlikely(!lock_try(&sq->lock)))
+	if (unlikely(!lock_try(&qp->sq.lock)))
 		return post_to_busy_queue(qp, wr, bad_wr);
-	if (!wr || wr->next || !queue_short_request(sq, wr, &control, &bytes))
+	if (!wr || wr->next)
 		return post_chain(qp, wr, bad_wr);
-	sq_publish(sq);
-	if (unlikely(!lock_try(&sq->reg->lock)))
-		return ring_busy_register(sq, control, bytes);
-	register_ring(sq->reg, control, bytes);
-	lock_release(&sq->lock);
-	return 0;
+	if (!queue_short_request(&qp->sq, wr, &control, &bytes))
+		return post_one(qp, wr, bad_wr);
+	return sq_ring_and_unlock(&qp->sq, control, bytes);
 }

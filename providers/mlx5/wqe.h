@@ -89,8 +89,6 @@ static ALWAYS_INLINE struct wqe_control *wqe_begin(struct send_queue *sq, uint8_
 	return control;
 }
 
-void wqe_wrap(struct send_queue *sq, const uint8_t *end);
-
 /* Until this, a WQE that was begun can simply be dropped. */
 static ALWAYS_INLINE void wqe_finish(struct send_queue *sq, struct wqe_control *control,
 				     uint32_t bytes, uint64_t wr_id)
@@ -106,20 +104,14 @@ static ALWAYS_INLINE void wqe_finish(struct send_queue *sq, struct wqe_control *
 		return;
 	}
 	sq->next_block += (bytes + WQE_BLOCK - 1) / WQE_BLOCK;
-	if (unlikely(end > sq->ring_end))
-		wqe_wrap(sq, end);
+	/* Whole blocks, so that the ring holds just what BlueFlame will write. */
+	for (size_t at = 0; unlikely(sq->ring_end + at < end); at += WQE_BLOCK)
+		write_block(sq->ring + at, sq->ring_end + at);
 }
 
 static ALWAYS_INLINE uint32_t wqe_length(const struct wqe_control *control, const uint8_t *end)
 {
 	return end - (const uint8_t *)control;
-}
-
-/* Tells the card about all finished WQEs. Its doorbell comes next. */
-static ALWAYS_INLINE void sq_publish(struct send_queue *sq)
-{
-	publish_entries(sq->record, sq->next_block);
-	before_doorbell();
 }
 
 /*
@@ -145,12 +137,22 @@ static ALWAYS_INLINE void register_ring(struct send_register *reg, const struct 
 	lock_release(&reg->lock);
 }
 
-static ALWAYS_INLINE void sq_ring(struct send_queue *sq, const struct wqe_control *last,
-				  uint32_t whole)
+int ring_busy_register(struct send_queue *sq, const struct wqe_control *last, uint32_t whole)
+	__attribute__((cold));
+
+/* Ends a post that has finished at least one WQE. Returns 0, so that it can be jumped to. */
+static ALWAYS_INLINE int sq_ring_and_unlock(struct send_queue *sq, const struct wqe_control *last,
+					    uint32_t whole)
 {
-	sq_publish(sq);
-	lock_acquire(&sq->reg->lock);
-	register_ring(sq->reg, last, whole);
+	struct send_register *reg = sq->reg;
+
+	publish_entries(sq->record, sq->next_block);
+	before_doorbell();
+	if (unlikely(!lock_try(&reg->lock)))
+		return ring_busy_register(sq, last, whole);
+	register_ring(reg, last, whole);
+	lock_release(&sq->lock);
+	return 0;
 }
 
 /* Each of these that fails sets errno and the reason, and returns that errno. */
