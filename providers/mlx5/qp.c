@@ -74,6 +74,17 @@ static uint32_t grant_sges(struct mlx5_qp *qp, uint32_t room)
 	return min(room / WQE_UNIT, limit);
 }
 
+/*
+ * The vendor's provider grants at least 60 inline bytes unasked, and programs rely on that without
+ * knowing. A second block holds them, unless the queue is too deep to afford it.
+ */
+static uint32_t blocks_per_wqe(const struct mlx5_context *context, uint32_t bytes, uint32_t depth)
+{
+	uint32_t needed = align_up(bytes, WQE_BLOCK) / WQE_BLOCK;
+
+	return depth > context->limits.max_send_wqebb / 2 ? needed : max(needed, 2);
+}
+
 /* Sets the queue's limits, and the number of blocks in its ring. */
 static int size_send_queue(struct mlx5_qp *qp, const struct ibv_qp_cap *cap, uint32_t *blocks)
 {
@@ -81,7 +92,7 @@ static int size_send_queue(struct mlx5_qp *qp, const struct ibv_qp_cap *cap, uin
 	uint32_t header = qp->base.ibv.qp_type == IBV_QPT_UD ? DATAGRAM_HEADER : CONNECTED_HEADER;
 	uint32_t bytes = header + max(cap->max_send_sge * WQE_UNIT,
 				      cap->max_inline_data + INLINE_HEADER_BYTES);
-	uint32_t blocks_each = align_up(bytes, WQE_BLOCK) / WQE_BLOCK;
+	uint32_t blocks_each = blocks_per_wqe(context, bytes, cap->max_send_wr);
 	uint32_t room = min(blocks_each * WQE_BLOCK, longest_wqe(context)) - header;
 	uint32_t deepest = context->limits.max_send_wqebb / blocks_each;
 	struct send_queue *sq = &qp->sq;

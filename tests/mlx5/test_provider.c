@@ -156,6 +156,10 @@ static void depth_depends_on_request_size(void **state)
 {
 	struct ibv_qp_init_attr_ex attr = qp_request(IBV_QPT_RC);
 
+	assert_int_equal(ibv_destroy_qp(MUST(ibv_create_qp_ex(rig.context, &attr))), 0);
+	assert_true(attr.cap.max_inline_data >= 60);
+
+	attr = qp_request(IBV_QPT_RC);
 	attr.cap.max_send_wr = 32768;
 	assert_int_equal(ibv_destroy_qp(MUST(ibv_create_qp_ex(rig.context, &attr))), 0);
 	attr.cap.max_inline_data = 64;

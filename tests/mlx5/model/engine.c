@@ -20,15 +20,20 @@ static bool stepped;
 static uint64_t stepped_clock;
 static bool thread_running;
 
+static uint64_t monotonic_ns(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
+}
+
 /* The clock that programs can read moves only here, so no timestamp is ever ahead of it. */
 uint64_t engine_now(void)
 {
+	uint64_t now = stepped ? ++stepped_clock : monotonic_ns();
 	struct context *context;
-	struct timespec time;
-	uint64_t now;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	now = stepped ? ++stepped_clock : time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
 	list_for_each(context, &contexts, link)
 		if (context->pages[CLOCK_PAGE])
 			__atomic_store_n((uint64_t *)(context->pages[CLOCK_PAGE] + CLOCK_OFFSET),

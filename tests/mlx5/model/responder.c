@@ -64,7 +64,8 @@ static bool take_receive(struct qp *qp, struct receive *receive)
 		return false;
 	entry = ring->base + (index & (ring->entries - 1)) * ring->stride;
 	room = (ring->stride - link) / 16;
-	*receive = (struct receive){ .cqe.wqe_counter = htobe16(index) };
+	receive->cqe = (struct mlx5_cqe64){ .wqe_counter = htobe16(index) };
+	receive->count = 0;
 	memcpy(receive->segments, entry + link, room * 16);
 	while (receive->count < room &&
 	       be32toh(receive->segments[receive->count].lkey) != MLX5_INVALID_LKEY)
