@@ -24,6 +24,7 @@
 #error "the mlx5 provider has barriers only for x86-64 and aarch64"
 #endif
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): asm takes only a bare string. */
 #define barrier(instruction) __asm__ volatile(instruction ::: "memory")
 
 /* Entries, then the record that announces them. Pairs with the card's read of the record. */

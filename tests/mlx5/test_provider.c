@@ -122,7 +122,7 @@ static void vendor_library_declines_our_devices(void **state)
 static void claims_only_what_it_drives(void **state)
 {
 	struct ibv_context *context = MUST(rig_open_device("mlx5_3"));
-	struct ibv_device_attr_ex attr;
+	struct ibv_device_attr_ex attr = { 0 };
 
 	assert_int_equal(ibv_query_device_ex(context, NULL, &attr), 0);
 	assert_int_equal(attr.device_cap_flags_ex, IBV_DEVICE_PORT_ACTIVE_EVENT |

@@ -2,6 +2,7 @@
 /* The libc calls through which a verbs library reaches the kernel, diverted to the model. */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <err.h>
 #include <fcntl.h>
 #include <linux/netlink.h>
 #include <stdarg.h>
@@ -29,6 +30,7 @@
 	})
 
 #define MAX_DESCRIPTORS 65536
+#define MAX_PAGES 65536
 #define NODE_PREFIX "/dev/infiniband/uverbs"
 #define STAND_IN "/dev/null"
 
@@ -37,7 +39,9 @@ pthread_mutex_t model_lock = PTHREAD_MUTEX_INITIALIZER;
 /* Read without the lock, so that a call on any other descriptor never waits for the model. */
 static struct context *_Atomic open_contexts[MAX_DESCRIPTORS];
 static struct event_queue *_Atomic open_channels[MAX_DESCRIPTORS];
-static _Atomic unsigned int mapped_pages;
+/* Likewise. A sanitizer unmaps memory of its own even while the model holds the lock. */
+static void *_Atomic mapped_pages[MAX_PAGES];
+static _Atomic unsigned int page_slots_used;
 
 static void lock(void)
 {
@@ -215,6 +219,27 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	return context_of(fd) ? fail(ENOTTY) : REAL(ioctl)(fd, request, argument);
 }
 
+/* With NULL, finds a free slot. Returns page_slots_used if there is none. */
+static unsigned int find_page(const void *address)
+{
+	unsigned int slot = 0;
+
+	while (slot < page_slots_used && mapped_pages[slot] != address)
+		slot++;
+	return slot;
+}
+
+static void remember_page(void *address)
+{
+	unsigned int slot = find_page(NULL);
+
+	if (slot == MAX_PAGES)
+		errx(1, "mlx5 model: too many mapped pages");
+	mapped_pages[slot] = address;
+	if (slot == page_slots_used)
+		page_slots_used++;
+}
+
 EXPORT void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset)
 {
 	struct context *context = context_of(fd);
@@ -235,7 +260,7 @@ EXPORT void *mmap(void *address, size_t length, int protection, int flags, int f
 				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (mapping != MAP_FAILED) {
 		context->pages[page] = memset(mapping, UAR_UNTOUCHED, length);
-		mapped_pages++;
+		remember_page(mapping);
 		engine_now();
 	}
 	unlock();
@@ -247,23 +272,18 @@ EXPORT void *mmap64(void *address, size_t length, int protection, int flags, int
 	return mmap(address, length, protection, flags, fd, offset);
 }
 
-static void forget_page(const void *address)
-{
-	struct context *context;
-
-	list_for_each(context, &contexts, link)
-		for (size_t page = 0; page < ARRAY_SIZE(context->pages); page++)
-			if (context->pages[page] == address) {
-				context->pages[page] = NULL;
-				mapped_pages--;
-			}
-}
-
 EXPORT int munmap(void *address, size_t length)
 {
-	if (mapped_pages && address && length == (size_t)getpagesize()) {
+	unsigned int slot = find_page(address);
+	struct context *context;
+
+	if (address && slot < page_slots_used && mapped_pages[slot] == address) {
 		lock();
-		forget_page(address);
+		mapped_pages[slot] = NULL;
+		list_for_each(context, &contexts, link)
+			for (size_t page = 0; page < ARRAY_SIZE(context->pages); page++)
+				if (context->pages[page] == address)
+					context->pages[page] = NULL;
 		unlock();
 	}
 	return REAL(munmap)(address, length);
@@ -302,10 +322,12 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 unsigned int mlx5_model_resources(void)
 {
-	unsigned int count = mapped_pages;
+	unsigned int count = 0;
 	struct object *object;
 
 	lock();
+	for (unsigned int slot = 0; slot < page_slots_used; slot++)
+		count += !!mapped_pages[slot];
 	for (int kind = 0; kind < KIND_COUNT; kind++)
 		list_for_each(object, &objects[kind], link)
 			count++;

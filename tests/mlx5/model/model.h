@@ -21,11 +21,12 @@
 #include "devices.h"
 #include "util/list.h"
 
-/* The firmware's limits. Counts of objects are smaller than a card's, to keep tests quick. */
+/* The firmware's limits. Counts of objects and completions are below a card's, to keep tests quick.
+ */
 enum {
 	MAX_OBJECTS = 1 << 13, /* of each kind */
 	MAX_QUEUE_ENTRIES = 1 << 15,
-	MAX_CQ_ENTRIES = 1 << 22,
+	MAX_CQ_ENTRIES = 1 << 18,
 	MAX_SEND_WQE_BYTES = 1024,
 	MAX_RECV_WQE_BYTES = 512,
 	MAX_READS = 16,
