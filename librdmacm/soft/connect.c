@@ -7,6 +7,9 @@
 #define PERMISSIVE_LIDS 0xffffffff
 #define QPN_MASK 0xffffff
 
+/* The operations that take up responder resources. */
+#define ANSWERED_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_FLUSH_PERSISTENT)
+
 static struct list listeners = LIST_INIT(listeners);
 
 /* Every address that resolves is this host's own. */
@@ -366,8 +369,7 @@ static int connected_attributes(const struct soft_id *soft, struct ibv_qp_attr *
 	case IBV_QPS_INIT:
 		attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
 		if (served)
-			attributes->qp_access_flags |=
-				IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+			attributes->qp_access_flags |= ANSWERED_ACCESS;
 		return mask | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	case IBV_QPS_RTR:
 		attributes->ah_attr = soft_address_handle(soft, &soft->path.dgid);

@@ -194,7 +194,7 @@ static void a_waiting_thread_can_be_cancelled(void **state)
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	int fd = channel->fd;
 	pthread_t thread;
-	void *result;
+	void *result = NULL;
 
 	assert_false(pthread_create(&thread, NULL, wait_for_ever, channel));
 	assert_false(pthread_cancel(thread) || pthread_join(thread, &result));
