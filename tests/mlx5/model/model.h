@@ -164,8 +164,6 @@ struct qp {
 	uint32_t traced_record;
 	struct recv_ring recv;
 
-	/* What QUERY_QP reports, in its format. The PSNs advance. */
-	struct ib_uverbs_query_qp_resp attr;
 	bool established;
 	unsigned int retries;
 	unsigned int rnr_retries;
@@ -173,6 +171,9 @@ struct qp {
 
 	uint8_t groups[MAX_GROUPS_PER_QP][16];
 	unsigned int group_count;
+
+	/* What QUERY_QP reports, in its format. The PSNs advance. */
+	struct ib_uverbs_query_qp_resp attr;
 };
 
 struct command {
