@@ -10,6 +10,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "providers/soft/control/control.h"
+#include "providers/soft/control/faults.h"
 #include "providers/soft/local/local.h"
 
 static struct list nodes = LIST_INIT(nodes);
@@ -47,6 +49,8 @@ int quota_take(struct node *node, enum quota quota)
 	if (node->counts[quota] == quotas[quota].limit)
 		return anyverbs_fail(ENOMEM, "%s is %u, and the context has that many",
 				     quotas[quota].field, quotas[quota].limit);
+	if (node->faults && faults_count_allocation(node))
+		return -ENOMEM;
 	node->counts[quota]++;
 	return 0;
 }
@@ -289,7 +293,7 @@ int node_open(struct ibv_context *context)
 	error = service_init(node) ?: read_switch("ANYVERBS_SOFT_DIRECT", &node->allow_direct);
 	node->self_copy_denied = !node->allow_direct;
 	error = error ?: make_tables(node) ?: port_open(node) ?: local_open(node);
-	error = error ?: service_start(node);
+	error = error ?: control_open(node) ?: faults_open(node) ?: service_start(node);
 	if (error)
 		release(node);
 	else

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "providers/soft/control/control.h"
 #include "providers/soft/local/local.h"
 
 /* Locally administered, so these are nobody's. The rest of the GUID spells "soft0". */
@@ -117,6 +118,16 @@ static int destroy_ah(struct ibv_ah *ah)
 	return give_back(ah->context, QUOTA_AH);
 }
 
+static int destroy_qp(struct ibv_qp *qp)
+{
+	struct node *node = to_node(qp->context);
+	struct seat *seat = node_enter(node);
+
+	control_retire_qp((struct qp *)qp);
+	node_leave(node, seat);
+	return qp_destroy(qp);
+}
+
 static const struct anyverbs_ops ops = {
 	.size = sizeof(ops),
 	.context_size = sizeof(struct node),
@@ -164,7 +175,7 @@ static const struct anyverbs_ops ops = {
 	.create_qp = qp_create,
 	.modify_qp = qp_modify,
 	.query_qp = qp_query,
-	.destroy_qp = qp_destroy,
+	.destroy_qp = destroy_qp,
 	.attach_mcast = multicast_attach,
 	.detach_mcast = multicast_detach,
 	.create_ah = create_ah,

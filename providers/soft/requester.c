@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "providers/soft/complete.h"
+#include "providers/soft/control/faults.h"
 
 #define ENDLESS_RNR_RETRY 7
 
@@ -233,7 +234,8 @@ void send_timer_expired(struct node *node, struct timer *timer)
 	struct qp *qp = container_of(timer, struct qp, timer);
 
 	qp->paused = false;
-	if (verdict_of(qp->last_answer) != VERDICT_NOT_READY) {
+	/* VERDICT_DONE stands for an injected delay. */
+	if (qp->last_answer != VERDICT_DONE && verdict_of(qp->last_answer) != VERDICT_NOT_READY) {
 		if (qp->tries++ >= qp->retry_count) {
 			anyverbs_qp_error(&qp->base.ibv, IBV_WC_RETRY_EXC_ERR,
 					  "%s did not answer %u attempts (retry_cnt %u, timeout "
@@ -294,6 +296,12 @@ static bool step(struct qp *qp)
 
 	if (unlikely(wqe->status || local || wqe->flags & IBV_SEND_FENCE) && sq->done != sq->next)
 		return false;
+	if (unlikely(qp->node->faults) && !wqe->status && !local) {
+		enum interception outcome = faults_intercept(qp, wqe);
+
+		if (outcome != REQUEST_PASSES)
+			return outcome == REQUEST_TAKEN;
+	}
 	if (unlikely(wqe->status))
 		send_fail_oldest(qp, wqe->status);
 	else if (unlikely(local))

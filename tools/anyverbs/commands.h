@@ -9,5 +9,11 @@
 #define EXIT_USAGE 2
 
 int run_main(int argc, char **argv);
+int top_main(int argc, char **argv);
+int fault_main(int argc, char **argv);
+
+/* Adds @faults to those of programs that this one starts, or says why not and exits with @status.
+ */
+void fault_pass_on(const char *faults, int status);
 
 #endif

@@ -23,7 +23,7 @@ static ALWAYS_INLINE bool express_send(struct qp *qp, const struct ibv_send_wr *
 		return false;
 	if (unlikely(qp->type != IBV_QPT_RC || qp->state != IBV_QPS_RTS || sq->next != sq->tail ||
 		     sq->tail - sq->freed >= sq->depth || !peer || !peer->out.ring ||
-		     cells_in_flight(peer) == RING_CELLS))
+		     cells_in_flight(peer) == RING_CELLS || qp->node->faults))
 		return false;
 	length = sge->length;
 	source = (void *)(uintptr_t)sge->addr;
