@@ -72,14 +72,14 @@ void cq_announce(struct cq *cq, bool solicited)
 	}
 }
 
-void cq_purge(struct cq *cq, uint32_t qp_num)
+void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qp_num)
 {
 	uint32_t kept = cq->head;
 
 	for (uint32_t i = cq->head; i != cq->tail; i++) {
 		const struct cq_entry *entry = &cq->entries[i & cq->mask];
 
-		if (entry->wc.qp_num == qp_num) {
+		if (entry->freed == freed && (!qp_num || entry->wc.qp_num == qp_num)) {
 			*entry->freed += entry->slots;
 			continue;
 		}

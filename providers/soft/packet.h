@@ -28,7 +28,8 @@ struct packet {
 	uint16_t target;   /* the low bits of each QP's number */
 	uint16_t source;
 	uint32_t psn;
-	uint32_t length;    /* of this piece's payload; a datagram's begins with its GRH */
+	uint16_t length;    /* of this piece's payload; a datagram's begins with its GRH */
+	uint16_t srq;	    /* with XRC, the low bits of its number */
 	uint32_t immediate; /* or the key to invalidate, or a flush's type and level */
 	union {
 		struct {
@@ -52,6 +53,7 @@ enum verdict {
 	VERDICT_ACCESS_ERROR,
 	VERDICT_OPERATION_ERROR,
 	VERDICT_WRONG_MTU,
+	VERDICT_NO_SRQ,
 	/* Hardware drops these in silence. The requester still waits, but can say why. */
 	VERDICT_NO_QP,
 	VERDICT_WRONG_STATE,

@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "providers/soft/control/control.h"
-#include "providers/soft/local/local.h"
+#include "providers/soft/local/xrc.h"
 
 /* Locally administered, so these are nobody's. The rest of the GUID spells "soft0". */
 #define VENDOR_ID 0x02736f
@@ -30,7 +30,7 @@ static int query_device(struct ibv_context *context, struct ibv_device_attr_ex *
 	basic->vendor_part_id = PART_ID;
 	basic->device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_PORT_ACTIVE_EVENT |
 				  IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
-				  IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |
+				  IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_XRC | IBV_DEVICE_MEM_WINDOW |
 				  IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	basic->max_qp = quota_limit(QUOTA_QP);
 	basic->max_cq = quota_limit(QUOTA_CQ);
@@ -56,6 +56,7 @@ static int query_device(struct ibv_context *context, struct ibv_device_attr_ex *
 	attr->odp_caps.per_transport_caps.rc_odp_caps = ODP_RELIABLE;
 	attr->odp_caps.per_transport_caps.uc_odp_caps = ODP_UNRELIABLE;
 	attr->odp_caps.per_transport_caps.ud_odp_caps = ODP_DATAGRAM;
+	attr->xrc_odp_caps = ODP_RELIABLE & ~IBV_ODP_SUPPORT_RECV;
 	attr->completion_timestamp_mask = UINT64_MAX;
 	attr->hca_core_clock = SECOND / 1000; /* in kHz: a tick is a nanosecond */
 	attr->max_dm_size = MAX_DEVICE_MEMORY;
@@ -136,6 +137,7 @@ static const struct anyverbs_ops ops = {
 	.qp_size = sizeof(struct qp),
 	.srq_size = sizeof(struct srq),
 	.ah_size = sizeof(struct ah),
+	.xrcd_size = sizeof(struct xrcd),
 	.dm_size = sizeof(struct dm),
 	.buf_size = sizeof(struct buf),
 
@@ -173,6 +175,7 @@ static const struct anyverbs_ops ops = {
 	.query_srq = srq_query,
 	.destroy_srq = srq_destroy,
 	.create_qp = qp_create,
+	.open_qp = xrc_target_open,
 	.modify_qp = qp_modify,
 	.query_qp = qp_query,
 	.destroy_qp = destroy_qp,
@@ -180,6 +183,8 @@ static const struct anyverbs_ops ops = {
 	.detach_mcast = multicast_detach,
 	.create_ah = create_ah,
 	.destroy_ah = destroy_ah,
+	.open_xrcd = xrcd_open,
+	.close_xrcd = xrcd_close,
 
 	.alloc_dm = dm_allocate,
 	.free_dm = dm_free,

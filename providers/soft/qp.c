@@ -2,17 +2,13 @@
 /* Queue pairs: their making and their states. The core has checked each transition. */
 #include <stdlib.h>
 
-#include "providers/soft/local/local.h"
-
-#define UD_OPCODES (OPCODE_BIT(SEND) | OPCODE_BIT(SEND_WITH_IMM))
-#define UC_OPCODES (UD_OPCODES | WRITE_OPCODES | LOCAL_OPCODES)
-#define RC_OPCODES \
-	(UC_OPCODES | SEND_OPCODES | FETCH_OPCODES | OPCODE_BIT(FLUSH) | OPCODE_BIT(ATOMIC_WRITE))
+#include "providers/soft/local/xrc.h"
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
-	raise_event(qp->node,
-		    (struct ibv_async_event){ .element.qp = &qp->base.ibv, .event_type = type });
+	if (qp->handle)
+		raise_event(qp->node, (struct ibv_async_event){ .element.qp = qp->handle,
+								.event_type = type });
 }
 
 void qp_update_gate(struct qp *qp)
@@ -48,9 +44,10 @@ static void reset(struct qp *qp)
 	qp->link = qp->type == IBV_QPT_UD ? &local_link : NULL;
 	timer_stop(&qp->timer);
 	mw_unbind_from(qp);
-	cq_purge(qp->send_cq, qp->number);
-	cq_purge(qp->recv_cq, qp->number);
-	if (qp->arrival.has_wqe)
+	cq_purge(qp->send_cq, &sq->freed, qp->number);
+	if (qp->rq)
+		cq_purge(qp->recv_cq, &qp->rq->freed, qp->number);
+	if (qp->rq && qp->arrival.has_wqe)
 		qp->rq->freed++;
 	qp->arrival = (struct arrival){ .wqe = qp->arrival.wqe };
 	qp->own_rq.freed = qp->own_rq.head = qp->own_rq.tail = 0;
@@ -66,6 +63,7 @@ static uint32_t opcodes_of(enum ibv_qp_type type)
 {
 	switch (type) {
 	case IBV_QPT_RC:
+	case IBV_QPT_XRC_SEND:
 		return RC_OPCODES;
 	case IBV_QPT_UC:
 		return UC_OPCODES;
@@ -100,6 +98,8 @@ static int make_queues(struct qp *qp, struct ibv_qp_cap *cap)
 	sq->wqes = calloc(sq->mask + 1, sq->stride);
 	if (!sq->wqes)
 		return anyverbs_fail(ENOMEM, "no memory for %u send requests", sq->depth);
+	if (qp->type == IBV_QPT_XRC_SEND)
+		return 0;
 	if (qp->base.ibv.srq) {
 		qp->rq = &((struct srq *)qp->base.ibv.srq)->queue;
 	} else {
@@ -145,6 +145,8 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 	struct seat *seat;
 	int error;
 
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return xrc_target_create(qp, attr->xrcd);
 	qp->opcodes = opcodes_of(attr->qp_type);
 	if (!qp->opcodes)
 		return anyverbs_fail(EOPNOTSUPP, "soft0 has no QP of qp_type %s",
@@ -157,6 +159,7 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 	if (error)
 		return error;
 	qp->node = node;
+	qp->handle = ibv;
 	qp->type = attr->qp_type;
 	qp->pd = pd_number(ibv->pd);
 	qp->send_cq = (struct cq *)ibv->send_cq;
@@ -181,18 +184,32 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 	return error;
 }
 
+int qp_route(const struct qp *qp, const struct ibv_qp_attr *attr, struct path *path,
+	     const struct link_ops **link)
+{
+	int error = port_route(qp->node, &attr->ah_attr, path, link);
+
+	if (error)
+		return error;
+	if (gid_is_multicast(&path->gid))
+		return anyverbs_fail(EINVAL, "ah_attr.grh.dgid is a multicast address, which only "
+					     "an IBV_QPT_UD can send to");
+	if (*link != &local_link && (qp->type == IBV_QPT_XRC_SEND || qp->type == IBV_QPT_XRC_RECV))
+		return anyverbs_fail(
+			EOPNOTSUPP,
+			"ah_attr.grh.dgid is another host's, but soft0 has XRC only within one");
+	return 0;
+}
+
 /* The one step of a change that can fail, so it comes first. */
 static int set_path(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	const struct link_ops *link;
 	struct path path;
-	int error = port_route(qp->node, &attr->ah_attr, &path, &link);
+	int error = qp_route(qp, attr, &path, &link);
 
 	if (error)
 		return error;
-	if (gid_is_multicast(&path.gid))
-		return anyverbs_fail(EINVAL, "ah_attr.grh.dgid is a multicast address, which only "
-					     "an IBV_QPT_UD can send to");
 	if (qp->link && link != qp->link)
 		return anyverbs_fail(EINVAL, "ah_attr.grh.dgid cannot move a connected QP between "
 					     "this host and another");
@@ -275,9 +292,15 @@ static int change(struct qp *qp, const struct ibv_qp_attr *attr, int mask)
 int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 {
 	struct qp *qp = (struct qp *)ibv;
-	struct seat *seat = node_enter(qp->node);
-	bool was_open = qp->established;
-	int error = change(qp, attr, mask);
+	struct seat *seat;
+	bool was_open;
+	int error;
+
+	if (qp->xrcd)
+		return xrc_target_modify(qp, attr, mask);
+	seat = node_enter(qp->node);
+	was_open = qp->established;
+	error = change(qp, attr, mask);
 
 	if (was_open && (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR))
 		seat = direct_wait_for_qp(qp, seat, "ibv_modify_qp");
@@ -288,8 +311,11 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 int qp_query(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
 	struct qp *qp = (struct qp *)ibv;
-	struct seat *seat = node_enter(qp->node);
+	struct seat *seat;
 
+	if (qp->xrcd)
+		return xrc_target_query(qp, attr);
+	seat = node_enter(qp->node);
 	attr->qp_state = attr->cur_qp_state = qp->state;
 	attr->sq_draining = qp->draining;
 	if (qp->state >= IBV_QPS_RTS)
@@ -304,8 +330,11 @@ int qp_destroy(struct ibv_qp *ibv)
 {
 	struct qp *qp = (struct qp *)ibv;
 	struct node *node = qp->node;
-	struct seat *seat = node_enter(node);
+	struct seat *seat;
 
+	if (qp->xrcd)
+		return xrc_target_destroy(qp);
+	seat = node_enter(node);
 	reset(qp);
 	seat = direct_wait_for_qp(qp, seat, "ibv_destroy_qp");
 	node->qps[index_of(qp->number)] = NULL;

@@ -2,7 +2,7 @@
 /* Receive queues, a QP's own and shared ones. */
 #include <stdlib.h>
 
-#include "providers/soft/complete.h"
+#include "providers/soft/local/xrc.h"
 #include "util/refusal.h"
 #include "util/sge.h"
 
@@ -94,7 +94,7 @@ int srq_create(struct ibv_srq *ibv, struct ibv_srq_init_attr_ex *attr)
 	struct seat *seat;
 	int error;
 
-	if (attr->srq_type != IBV_SRQT_BASIC)
+	if (attr->srq_type != IBV_SRQT_BASIC && attr->srq_type != IBV_SRQT_XRC)
 		return anyverbs_fail(EOPNOTSUPP, "soft0 has no SRQ of type %s",
 				     anyverbs_name(ANYVERBS_NAMES_SRQ_TYPE, attr->srq_type));
 	error = recv_queue_init(queue, attr->attr.max_wr, attr->attr.max_sge, pd_number(ibv->pd));
@@ -104,6 +104,10 @@ int srq_create(struct ibv_srq *ibv, struct ibv_srq_init_attr_ex *attr)
 	attr->attr.max_sge = queue->max_sge;
 	seat = node_enter(node);
 	error = quota_take(node, QUOTA_SRQ);
+	if (!error && attr->srq_type == IBV_SRQT_XRC) {
+		error = xrc_srq_add(node, (struct srq *)ibv);
+		node->counts[QUOTA_SRQ] -= !!error;
+	}
 	node_leave(node, seat);
 	if (error)
 		free(queue->wqes);
@@ -157,6 +161,8 @@ int srq_destroy(struct ibv_srq *ibv)
 	struct node *node = to_node(ibv->context);
 	struct seat *seat = node_enter(node);
 
+	if (((struct srq *)ibv)->base.type == IBV_SRQT_XRC)
+		xrc_srq_remove(node, (struct srq *)ibv);
 	node->counts[QUOTA_SRQ]--;
 	node_leave(node, seat);
 	free(((struct srq *)ibv)->queue.wqes);

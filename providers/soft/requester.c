@@ -210,6 +210,10 @@ void send_refused(struct qp *qp, uint32_t answer)
 			 anyverbs_name(ANYVERBS_NAMES_MTU, detail_of(answer)));
 		rejected(qp, IBV_WC_REM_INV_REQ_ERR, cause);
 		break;
+	case VERDICT_NO_SRQ:
+		rejected(qp, IBV_WC_REM_INV_REQ_ERR,
+			 "remote_srqn names no SRQ in an XRC domain that has that QP");
+		break;
 	case VERDICT_INVALID_REQUEST:
 		rejected(qp, IBV_WC_REM_INV_REQ_ERR,
 			 "it is too long for the receive, misaligned, or more than that QP allows; "

@@ -44,9 +44,13 @@ static COLD PRINTF(3, 0) void explain(const struct request *request, enum ibv_wc
 	struct anyverbs_text cause;
 
 	vsnprintf(cause.text, sizeof(cause.text), format, arguments);
-	anyverbs_qp_error(&request->qp->base.ibv, status, "refused %s from QP %u: %s",
-			  anyverbs_name(ANYVERBS_NAMES_WR_OPCODE, request->packet->opcode),
-			  request->source, cause.text);
+	if (!request->qp->handle)
+		anyverbs_log(ANYVERBS_LOG_WARN, "XRC QP %u refused a request from QP %u: %s",
+			     request->qp->number, request->source, cause.text);
+	else
+		anyverbs_qp_error(request->qp->handle, status, "refused %s from QP %u: %s",
+				  anyverbs_name(ANYVERBS_NAMES_WR_OPCODE, request->packet->opcode),
+				  request->source, cause.text);
 }
 
 /* For the requester's mistake. A reliable QP fails with an event; another drops the message. */

@@ -362,6 +362,8 @@ struct qp {
 	struct timer timer;
 	struct list member;
 	struct batch batch;
+	struct ibv_qp *handle; /* for events and reasons; an XRC proxy may have none */
+	struct xrcd *xrcd;
 };
 
 /* Pieces of the program's memory, with their keys checked. */
@@ -414,6 +416,11 @@ static inline struct recv_wqe *recv_wqe_at(const struct recv_queue *rq, uint32_t
 #define FETCH_OPCODES (OPCODE_BIT(RDMA_READ) | ATOMIC_OPCODES)
 /* These send nothing. */
 #define LOCAL_OPCODES (OPCODE_BIT(LOCAL_INV) | OPCODE_BIT(BIND_MW))
+
+#define UD_OPCODES (OPCODE_BIT(SEND) | OPCODE_BIT(SEND_WITH_IMM))
+#define UC_OPCODES (UD_OPCODES | WRITE_OPCODES | LOCAL_OPCODES)
+#define RC_OPCODES \
+	(UC_OPCODES | SEND_OPCODES | FETCH_OPCODES | OPCODE_BIT(FLUSH) | OPCODE_BIT(ATOMIC_WRITE))
 
 static inline bool opcode_in(unsigned int opcode, uint32_t set)
 {
@@ -567,7 +574,8 @@ int cq_resize(struct ibv_cq *cq, int depth);
 int cq_destroy(struct ibv_cq *cq);
 int cq_poll(struct ibv_cq *cq, int wanted, struct ibv_wc *wc);
 int cq_arm(struct ibv_cq *cq, int solicited_only);
-void cq_purge(struct cq *cq, uint32_t qp_num);
+/* Removes the completions that @qp_num has from the queue of @freed; with 0, everyone's. */
+void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qp_num);
 struct cq_entry *cq_overrun(struct cq *cq);
 void cq_announce(struct cq *cq, bool solicited);
 
@@ -596,6 +604,9 @@ int qp_destroy(struct ibv_qp *qp);
 void qp_fail(struct qp *qp);
 void qp_raise(struct qp *qp, enum ibv_event_type type);
 void qp_update_gate(struct qp *qp);
+/* Checks a connected QP's address. Returns 0 or a negative errno. */
+int qp_route(const struct qp *qp, const struct ibv_qp_attr *attr, struct path *path,
+	     const struct link_ops **link);
 
 /* post.c and builder.c */
 int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);

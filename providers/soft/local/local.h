@@ -71,18 +71,31 @@ struct local {
 	struct timer mourning;
 	struct timer relisten;
 	int spare_listener; /* the listener, while there is no descriptor to accept into */
+	struct srq **srqs;  /* those of XRC, by index, while there are any */
+	uint32_t srq_count;
+	uint32_t next_srq_index;
 	struct peer *by_number[MAX_NODES];
 };
 
 extern const struct link_ops local_link;
+
+/* socket.c */
+/* Returns the address's length. */
+socklen_t socket_address(struct sockaddr_un *address, const char *format, ...) PRINTF(2, 3);
+int packet_socket(void);
+bool credentials_of(int fd, struct ucred *credentials);
+/* @passed_fd may be -1. */
+bool greeting_send(const struct node *node, int socket_fd, int passed_fd);
+/* Like recv(). *@passed_fd is -1, or the caller's to close. */
+ssize_t greeting_receive(int socket_fd, struct greeting *greeting, int *passed_fd);
+bool is_greeting(const struct greeting *greeting, ssize_t length);
 
 /* peer.c */
 int local_open(struct node *node);
 /* Tells peers that what follows is an orderly end. */
 void local_say_goodbye(struct node *node);
 void local_close(struct node *node);
-/* Returns the address's length. */
-socklen_t socket_address(struct sockaddr_un *address, const char *format, ...) PRINTF(2, 3);
+
 /* The peer with a ring from us, or NULL with errno set. ECONNREFUSED means no such node. */
 struct peer *peer_reach(struct node *node, uint32_t number);
 /* Drops the peer of that number if it has gone, though the service thread has yet to notice. */

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Finding other nodes, greeting them, and losing them. */
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,23 +11,6 @@
 #define MOURNING (500 * MILLISECOND)
 #define RELISTEN_DELAY (50 * MILLISECOND)
 
-socklen_t socket_address(struct sockaddr_un *address, const char *format, ...)
-{
-	va_list arguments;
-	int length;
-
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	va_start(arguments, format);
-	length = vsnprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, format, arguments);
-	va_end(arguments);
-	return offsetof(struct sockaddr_un, sun_path) + 1 + length;
-}
-
-static int new_socket(void)
-{
-	return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
 static void close_quietly(int fd)
 {
 	int saved = errno;
@@ -37,72 +19,18 @@ static void close_quietly(int fd)
 	errno = saved;
 }
 
-static bool credentials_of(int fd, struct ucred *credentials)
-{
-	socklen_t size = sizeof(*credentials);
-
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, credentials, &size);
-}
-
 /* Returns a socket to that node, or -1. */
 static int dial(uint32_t number, struct ucred *credentials)
 {
 	struct sockaddr_un address;
 	socklen_t length = socket_address(&address, SOCKET_PREFIX "node/%u", number);
-	int fd = new_socket();
+	int fd = packet_socket();
 
 	if (fd < 0 ||
 	    (!connect(fd, (struct sockaddr *)&address, length) && credentials_of(fd, credentials)))
 		return fd;
 	close_quietly(fd);
 	return -1;
-}
-
-union one_descriptor {
-	struct cmsghdr header;
-	char room[CMSG_SPACE(sizeof(int))];
-};
-
-static bool greet(const struct node *node, int socket_fd, int passed_fd)
-{
-	struct greeting greeting = { GREETING_MAGIC, LAYOUT_VERSION, node->number };
-	struct iovec data = { &greeting, sizeof(greeting) };
-	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1 };
-	union one_descriptor control = { .room = { 0 } };
-
-	if (passed_fd >= 0) {
-		control.header.cmsg_len = CMSG_LEN(sizeof(int));
-		control.header.cmsg_level = SOL_SOCKET;
-		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), &passed_fd, sizeof(int));
-		message.msg_control = &control;
-		message.msg_controllen = sizeof(control);
-	}
-	return sendmsg(socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
-}
-
-/* Like recv(). *@passed_fd is -1, or the caller's to close. */
-static ssize_t hear(int socket_fd, struct greeting *greeting, int *passed_fd)
-{
-	struct iovec data = { greeting, sizeof(*greeting) };
-	union one_descriptor control;
-	struct msghdr message = { .msg_iov = &data,
-				  .msg_iovlen = 1,
-				  .msg_control = &control,
-				  .msg_controllen = CMSG_LEN(sizeof(int)) };
-	ssize_t length = recvmsg(socket_fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-
-	*passed_fd = -1;
-	if (length >= 0 && message.msg_controllen >= CMSG_LEN(sizeof(int)) &&
-	    control.header.cmsg_type == SCM_RIGHTS)
-		memcpy(passed_fd, CMSG_DATA(&control.header), sizeof(int));
-	return length;
-}
-
-static bool is_greeting(const struct greeting *greeting, ssize_t length)
-{
-	return length >= (ssize_t)offsetof(struct greeting, node) &&
-	       greeting->magic == GREETING_MAGIC;
 }
 
 static struct peer *peer_new(struct node *node, uint32_t number, const struct ucred *credentials)
@@ -168,7 +96,11 @@ static void bereave(struct qp *qp, const struct peer *peer, bool orderly)
 
 	list_remove(&qp->blocked);
 	qp->peer = NULL;
-	qp->peer_gone = orderly ? VERDICT_CLOSED : VERDICT_NO_PROCESS;
+	/* An XRC QP's peer is only the node of the SRQ that it last sent to. */
+	if (qp->type != IBV_QPT_XRC_SEND)
+		qp->peer_gone = orderly ? VERDICT_CLOSED : VERDICT_NO_PROCESS;
+	else if (!waiting)
+		return;
 	if (!orderly && qp->state != IBV_QPS_ERR) {
 		anyverbs_qp_error(
 			&qp->base.ibv, IBV_WC_RETRY_EXC_ERR,
@@ -232,7 +164,7 @@ static void read_socket(struct peer *peer, struct channel *channel)
 	uint32_t number = peer->number;
 	struct greeting greeting;
 	int fd;
-	ssize_t length = hear(channel->socket.fd, &greeting, &fd);
+	ssize_t length = greeting_receive(channel->socket.fd, &greeting, &fd);
 
 	if (is_greeting(&greeting, length) && greeting.version != LAYOUT_VERSION)
 		peer_break(peer, "runs an anyverbs whose shared memory has another layout version");
@@ -303,7 +235,7 @@ static NOINLINE struct peer *call(struct node *node, uint32_t number)
 	}
 	/* No first lap should pay for page faults. */
 	memset(ring, 0, offsetof(struct ring, cells) + sizeof(ring->cells));
-	greeted = greet(node, socket_fd, ring_fd);
+	greeted = greeting_send(node, socket_fd, ring_fd);
 	close_quietly(ring_fd);
 	if (!greeted)
 		errno = errno == EPIPE || errno == ECONNRESET ? ECONNREFUSED : errno;
@@ -389,7 +321,7 @@ static void admit(struct node *node, struct watch *caller, uint32_t number, int 
 		atomic_load_explicit(&ring->cells[i].stamp, memory_order_relaxed);
 	peer->in.ring = ring;
 	peer->has_directory = node->allow_direct && is_same_user(&credentials);
-	greet(node, peer->in.socket.fd, peer->has_directory ? node->directory_fd : -1);
+	greeting_send(node, peer->in.socket.fd, peer->has_directory ? node->directory_fd : -1);
 	peer_heard(peer);
 }
 
@@ -397,7 +329,7 @@ static void caller_ready(struct node *node, struct watch *caller)
 {
 	struct greeting greeting;
 	int fd;
-	ssize_t length = hear(caller->fd, &greeting, &fd);
+	ssize_t length = greeting_receive(caller->fd, &greeting, &fd);
 
 	if (length < 0 && errno == EAGAIN)
 		return;
@@ -406,7 +338,7 @@ static void caller_ready(struct node *node, struct watch *caller)
 			     "soft0 refuses a process whose shared memory has layout version %u, "
 			     "where ours has %u; use one release of anyverbs in both",
 			     greeting.version, LAYOUT_VERSION);
-		greet(node, caller->fd, -1);
+		greeting_send(node, caller->fd, -1);
 	} else if (is_greeting(&greeting, length) && length == sizeof(greeting) && fd >= 0) {
 		admit(node, caller, greeting.node, fd);
 	}
@@ -495,7 +427,7 @@ int local_open(struct node *node)
 	local->listener.fd = local->spare_listener = -1;
 	for (int i = 0; i < MAX_CALLERS; i++)
 		local->callers[i].fd = -1;
-	fd = new_socket();
+	fd = packet_socket();
 	if (fd < 0)
 		return fail_system("make a Unix socket");
 	error = bind_number(node, fd);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The responder's end of a ring, and the progress that a poll makes. The ring is not trusted. */
-#include "providers/soft/local/local.h"
+#include "providers/soft/local/xrc.h"
 
 /*
  * Reading ring->taken takes that line from the peer, and delays its reply. So while replies come,
@@ -34,9 +34,8 @@ static ALWAYS_INLINE bool express_receive(struct qp *qp, const struct packet *pa
 	if ((packet->opcode != IBV_WR_SEND && packet->opcode != IBV_WR_SEND_WITH_IMM) ||
 	    (packet->flags & PACKET_WHOLE) != PACKET_WHOLE || qp->state != IBV_QPS_RTS ||
 	    packet->psn != atomic_load_explicit(&qp->gate->psn, memory_order_relaxed) ||
-	    packet->mtu != qp->mtu || !qp->established || qp->arrival.active ||
-	    qp->arrival.has_wqe || rq->head == rq->tail || rq->limit || !wqe->num_sge ||
-	    length > wqe->sges[0].length)
+	    packet->mtu != qp->mtu || qp->arrival.active || qp->arrival.has_wqe ||
+	    rq->head == rq->tail || rq->limit || !wqe->num_sge || length > wqe->sges[0].length)
 		return false;
 	key = key_find(qp->node->directory, wqe->sges[0].lkey, rq->pd,
 		       IBV_ACCESS_LOCAL_WRITE | KEY_LOCAL | KEY_STEADY, wqe->sges[0].addr, length);
@@ -69,6 +68,8 @@ static NOINLINE uint32_t deliver(struct peer *peer, const struct packet *packet,
 		multicast_deliver(peer->node, packet, source, payload);
 		return VERDICT_DONE;
 	}
+	if (packet->transport == IBV_QPT_XRC_SEND)
+		return xrc_deliver(peer->node, packet, source, payload);
 	if (!qp)
 		return VERDICT_NO_QP;
 	if (qp->state < IBV_QPS_RTR)
@@ -98,7 +99,8 @@ static ALWAYS_INLINE bool take(struct peer *peer, struct cell *cell)
 	send = opcode_in(packet.opcode, SEND_OPCODES);
 	if (place == PLACE_CELL && likely(packet.length <= cell_room(send)))
 		payload = cell_payload(&cell->packet, send);
-	else if (likely(packet.length <= PIECE_BYTES && place <= RING_DATA_BYTES - packet.length))
+	else if (likely(packet.length <= PIECE_BYTES &&
+			place <= RING_DATA_BYTES - (uint32_t)packet.length))
 		payload = peer->in.ring->data + place;
 	else
 		return false;
@@ -106,8 +108,9 @@ static ALWAYS_INLINE bool take(struct peer *peer, struct cell *cell)
 		peer_retire(peer, taken);
 
 	qp = peer->node->qps[index_of(packet.target)];
-	if (likely(qp && qp->peer == peer && packet.source == index_of(qp->dest_qp_num) &&
-		   packet.transport == qp->type && express_receive(qp, &packet, payload)))
+	if (likely(qp && qp->peer == peer && qp->established &&
+		   packet.source == index_of(qp->dest_qp_num) && packet.transport == qp->type &&
+		   express_receive(qp, &packet, payload)))
 		return true;
 	if (unlikely(packet.mtu < IBV_MTU_256 || packet.mtu > IBV_MTU_4096))
 		return false;

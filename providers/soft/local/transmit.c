@@ -55,6 +55,7 @@ static struct packet packet_of(const struct qp *qp, const struct send_wqe *wqe, 
 		.target = index_of(target),
 		.source = index_of(qp->number),
 		.psn = qp->sq.psn,
+		.srq = qp->type == IBV_QPT_XRC_SEND ? index_of(wqe->remote.srq_num) : 0,
 		.immediate = wqe->immediate,
 	};
 }
@@ -179,12 +180,21 @@ static COLD bool transmit_to_nobody(struct qp *qp, struct send_wqe *wqe)
 
 static bool transmit(struct qp *qp, struct send_wqe *wqe)
 {
+	uint32_t number = node_of(qp->dest_qp_num);
 	struct peer *peer = qp->peer;
 
 	if (qp->type == IBV_QPT_UD)
 		return transmit_datagram(qp, wqe);
+	if (unlikely(qp->type == IBV_QPT_XRC_SEND)) {
+		number = node_of(wqe->remote.srq_num);
+		/* Two rings have no order between them, so one must drain first. */
+		if (peer && peer->number != number && qp->sq.done != qp->sq.next)
+			return false;
+		if (peer && peer->number != number)
+			peer = qp->peer = NULL;
+	}
 	if (unlikely(!peer || !peer->out.ring)) {
-		peer = qp->peer_gone ? NULL : peer_reach(qp->node, node_of(qp->dest_qp_num));
+		peer = qp->peer_gone ? NULL : peer_reach(qp->node, number);
 		if (!peer)
 			return transmit_to_nobody(qp, wqe);
 		qp->peer = peer;
