@@ -24,13 +24,17 @@ void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 
 static bool store(struct sockaddr **place, socklen_t *length, const union address *address)
 {
+	union address *copy;
+
 	if (!address || !address_size(address))
 		return true;
+	copy = malloc(sizeof(*copy));
+	if (!copy)
+		return false;
+	*copy = *address;
+	*place = &copy->any;
 	*length = address_size(address);
-	*place = malloc(sizeof(*address));
-	if (*place)
-		memcpy(*place, address, sizeof(*address));
-	return *place != NULL;
+	return true;
 }
 
 /* Either of the QP type and the port space implies the other. */

@@ -282,51 +282,50 @@ static bool handlers_restart(void)
 	return any;
 }
 
-static int await_readable(int fd)
-{
-	struct pollfd wanted = { .fd = fd, .events = POLLIN };
-	int flags = fcntl(fd, F_GETFL);
-
-	if (flags < 0)
-		return -errno;
-	if (flags & O_NONBLOCK)
-		return -EAGAIN;
-	if (poll(&wanted, 1, -1) >= 0)
-		return 0;
-	if (errno != EINTR)
-		return -errno;
-	return handlers_restart() ? 0 : -EINTR;
-}
-
-static NOINLINE struct cm_event *take_or_wait(struct cm_channel *channel)
-{
-	struct cm_event *event = NULL;
-	int error = 0;
-
-	while (!event && !error) {
-		error = take_now(channel, &event);
-		if (error == -EAGAIN)
-			error = await_readable(channel->public.fd);
-	}
-	if (error)
-		errno = -error;
-	return event;
-}
-
 static void stop_waiting(void *channel)
 {
 	cm_channel_release(channel);
 }
 
+/* A thread that is cancelled here lets go of the channel. */
+static NOINLINE int sleep_on(struct cm_channel *channel)
+{
+	struct pollfd wanted = { .fd = channel->public.fd, .events = POLLIN };
+	int error;
+
+	pthread_cleanup_push(stop_waiting, channel);
+	error = poll(&wanted, 1, -1) < 0 ? -errno : 0;
+	pthread_cleanup_pop(0);
+	return error;
+}
+
+static int await_readable(struct cm_channel *channel)
+{
+	int flags = fcntl(channel->public.fd, F_GETFL), error;
+
+	if (flags < 0)
+		return -errno;
+	if (flags & O_NONBLOCK)
+		return -EAGAIN;
+	error = sleep_on(channel);
+	return error == -EINTR && handlers_restart() ? 0 : error;
+}
+
 struct cm_event *cm_channel_take(struct cm_channel *channel)
 {
-	struct cm_event *event;
+	struct cm_event *event = NULL;
+	int error = 0;
 
 	cm_lock();
 	channel->users++;
 	cm_unlock();
-	pthread_cleanup_push(stop_waiting, channel);
-	event = take_or_wait(channel);
-	pthread_cleanup_pop(1);
+	while (!event && !error) {
+		error = take_now(channel, &event);
+		if (error == -EAGAIN)
+			error = await_readable(channel);
+	}
+	cm_channel_release(channel);
+	if (error)
+		errno = -error;
 	return event;
 }

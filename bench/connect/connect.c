@@ -92,7 +92,7 @@ static void equip(struct rdma_cm_id *id)
 static void complete(int count)
 {
 	struct rdma_cm_id holder = { .recv_cq = cq, .recv_cq_channel = completions };
-	struct ibv_wc completion;
+	struct ibv_wc completion = { 0 };
 
 	while (count--)
 		MUST(rdma_get_recv_comp(&holder, &completion) == 1 && !completion.status);

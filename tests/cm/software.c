@@ -154,7 +154,7 @@ static void a_forked_child_starts_afresh(void **state)
 	int ready[2];
 	pid_t child;
 
-	assert_false(connect_bare(client) || pipe(ready));
+	MUST(!connect_bare(client) && !pipe(ready));
 	server = await(servers, RDMA_CM_EVENT_CONNECT_REQUEST);
 	drop(listener);
 	child = fork();
