@@ -59,8 +59,12 @@ void reason_publish(const char *verb, const char *reason)
 static void publish_failure(const char *verb, int error, const char *reason)
 {
 	reason_publish(verb, reason);
-	/* These two are how a wait normally ends, and would bury the warnings that matter. */
-	if (error != EAGAIN && error != EINTR)
+	/*
+	 * The first two are how a wait normally ends, and the last is how librdmacm learns that a
+	 * device has no ECE. They would bury the warnings that matter.
+	 */
+	if (error != EAGAIN && error != EINTR &&
+	    !(error == EOPNOTSUPP && !strcmp(verb, "ibv_query_ece")))
 		anyverbs_log(ANYVERBS_LOG_WARN, "%s", thread.last);
 	errno = error;
 }
