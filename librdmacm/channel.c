@@ -237,6 +237,7 @@ static int take_now(struct cm_channel *channel, struct cm_event **taken)
 	cm_lock();
 	if (list_empty(&channel->queue) && channel->kernel >= 0)
 		error = kernel_fetch(channel);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): an event is unlinked before it is freed. */
 	event = list_first(&channel->queue, struct cm_event, node);
 	if (!event) {
 		cm_unlock();

@@ -8,7 +8,9 @@
 #define QPN_MASK 0xffffff
 
 /* The operations that take up responder resources. */
-#define ANSWERED_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_FLUSH_GLOBAL | IBV_ACCESS_FLUSH_PERSISTENT)
+#define ANSWERED_ACCESS                                                                \
+	(IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_FLUSH_GLOBAL | \
+	 IBV_ACCESS_FLUSH_PERSISTENT)
 
 static struct list listeners = LIST_INIT(listeners);
 

@@ -19,9 +19,6 @@ foreach(name both front handshake software)
 endforeach()
 target_sources(cm_handshake PRIVATE ${library}/soft/handshake.c)
 
-add_executable(cm_example ${PROJECT_SOURCE_DIR}/examples/connect.c)
-target_link_libraries(cm_example PRIVATE rdmacm)
-
 add_test(NAME cm.handshake COMMAND cm_handshake)
 set_tests_properties(cm.handshake PROPERTIES LABELS "cm;quick;sanitize" TIMEOUT 60)
 
@@ -31,7 +28,7 @@ add_vm_job(NAME cm.trace.stock STOCK TIMEOUT 240 LABELS cm COMMAND ${compare} gu
 add_vm_job(NAME cm.trace TIMEOUT 240 LABELS cm COMMAND ${compare} guest)
 add_vm_job(NAME cm.front TIMEOUT 120 LABELS cm COMMAND $<TARGET_FILE:cm_front> 192.0.2.2)
 add_vm_job(NAME cm.programs TIMEOUT 240 LABELS cm clients
-	COMMAND ${here}/programs rxe 192.0.2.2 $<TARGET_FILE:cm_example>)
+	COMMAND ${here}/programs rxe 192.0.2.2 $<TARGET_FILE:connect>)
 
 if(TARGET provider_soft)
 	set(soft env ANYVERBS_SOFT=on)
@@ -42,6 +39,6 @@ if(TARGET provider_soft)
 	add_isolated_test(NAME cm.software ETH TIMEOUT 60 LABELS cm quick sanitize
 		COMMAND ${soft} $<TARGET_FILE:cm_software>)
 	add_isolated_test(NAME cm.programs ETH TIMEOUT 240 LABELS cm clients
-		COMMAND ${soft} ${here}/programs soft 192.0.2.2 $<TARGET_FILE:cm_example>)
+		COMMAND ${soft} ${here}/programs soft 192.0.2.2 $<TARGET_FILE:connect>)
 	add_vm_job(NAME cm.both TIMEOUT 120 LABELS cm COMMAND ${soft} $<TARGET_FILE:cm_both>)
 endif()
