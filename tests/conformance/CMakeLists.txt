@@ -28,3 +28,28 @@ add_vm_job(NAME conformance.extended TIMEOUT 200 LABELS conformance
 		send.* rdma.* posting.* windows.*_2/rc windows.*invalidation/rc !*/uc !*/xrc)
 add_vm_job(NAME conformance.siw DEVICE siw TIMEOUT 300 LABELS conformance
 	COMMAND ${suite} --cm 192.0.2.2 !*/uc !*/ud !*/xrc)
+
+# on_soft0(NAME LABELS [ISOLATION] COMMAND program argument...)
+function(on_soft0 name labels)
+	add_isolated_test(NAME conformance.${name} TIMEOUT 300 LABELS conformance ${labels} ${ARGN})
+	set_property(TEST conformance.${name} APPEND PROPERTY ENVIRONMENT ANYVERBS_SOFT=on)
+endfunction()
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(suite ${suite} --device soft0)
+set(extended --post wr --poll ex)
+set(data_paths send.* rdma.* protection.* retry.* srq.* windows.* xrc.*)
+
+on_soft0(contexts "quick;sanitize" COMMAND ${suite})
+on_soft0(processes "quick;sanitize" ETH COMMAND ${suite} --far process ${extended}
+	--memory unaligned)
+on_soft0(one-context "" COMMAND ${suite} --far same --memory stack ${data_paths})
+on_soft0(shared-memory "" COMMAND ${suite} --far process --memory memfd ${data_paths} placement.*)
+on_soft0(cm "" COMMAND ${suite} --far process --cm 127.0.0.1 --memory file send.*/rc rdma.*/rc)
+on_soft0(seccomp "" COMMAND $<TARGET_FILE:deny_process_vm> ${suite} --far process
+	${data_paths} paging.*)
+on_soft0(two-users "" ROOT COMMAND ${here}/as-two-users ${suite}
+	--known ${here}/known-two-users.txt --memory memfd ${data_paths})
+on_soft0(gigabyte "" COMMAND ${suite} --far process --huge --patience 60000 send.gigabyte/rc)
+on_soft0(threads tsan COMMAND ${suite} threads.* channel.* retry.* srq.* rdma.*/rc)
+on_soft0(runner quick COMMAND ${here}/test-runner $<TARGET_FILE:conformance>)
