@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* What this machine can do with no library in the way, between processors 0 and 1. */
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "tests/soft/rig.h"
+
+#define BLOCK 65536
+#define LINE_TRIPS 400000
+#define KERNEL_TRIPS 50000
+#define BLOCKS 30000
+
+/* Two words, a page apart, each written by one side. */
+static _Atomic uint64_t *shared;
+static _Alignas(4096) char source[BLOCK], target[BLOCK];
+static _Alignas(4096) _Atomic uint64_t inbox;
+
+static void pin(int processor)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(processor, &set);
+	MUST(!sched_setaffinity(0, sizeof(set), &set));
+}
+
+static void write_to(pid_t pid, void *there, void *here, size_t length)
+{
+	struct iovec local = { here, length }, remote = { there, length };
+
+	MUST(process_vm_writev(pid, &local, 1, &remote, 1, 0) == (ssize_t)length);
+}
+
+/* One way, in microseconds. With a @peer, the word goes through the kernel. */
+static double ping_pong(int side, uint64_t trips, pid_t peer)
+{
+	_Atomic uint64_t *in = peer ? &inbox : &shared[side ? 512 : 0];
+	double start = seconds_now();
+
+	for (uint64_t i = 1; i <= trips; i++) {
+		while (side && atomic_load(in) != i)
+			;
+		if (peer)
+			write_to(peer, &inbox, &i, sizeof(i));
+		else
+			atomic_store_explicit(&shared[side ? 0 : 512], i, memory_order_release);
+		while (!side && atomic_load(in) != i)
+			;
+	}
+	return (seconds_now() - start) / (double)trips / 2 * 1e6;
+}
+
+static void echo(int socket, void *argument)
+{
+	pin(1);
+	memset(target, 1, BLOCK);
+	meet(socket);
+	ping_pong(1, LINE_TRIPS, 0);
+	ping_pong(1, KERNEL_TRIPS, getppid());
+	meet(socket);
+}
+
+int main(void)
+{
+	struct child child;
+	double start;
+
+	shared =
+		mmap(NULL, 8192 + BLOCK, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	MUST(shared != MAP_FAILED);
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+	child = child_start(echo, NULL);
+	pin(0);
+	memset(source, 2, BLOCK);
+	meet(child.socket);
+	printf("line_us=%.3f ", ping_pong(0, LINE_TRIPS, 0));
+	printf("kernel_us=%.3f ", ping_pong(0, KERNEL_TRIPS, child.pid));
+
+	start = seconds_now();
+	for (int i = 0; i < BLOCKS; i++)
+		write_to(child.pid, target, source, BLOCK);
+	printf("kernel_gbps=%.3f ", BLOCKS * 1e-9 * BLOCK / (seconds_now() - start));
+
+	start = seconds_now();
+	for (int i = 0; i < 4 * BLOCKS; i++) {
+		memcpy((void *)&shared[1024], source, BLOCK);
+		__asm__ volatile("" ::: "memory");
+	}
+	printf("memcpy_gbps=%.3f\n", 4 * BLOCKS * 1e-9 * BLOCK / (seconds_now() - start));
+	meet(child.socket);
+	child_finish(child);
+	return 0;
+}
