@@ -30,14 +30,14 @@ static void nap(long nanoseconds)
 	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, NULL);
 }
 
-/* With the mutex held. Returns the seat that was favoured, once its thread is outside. */
-static struct seat *end_favour(struct biased_lock *lock)
+/* With the mutex held. Returns once the thread that was favoured is outside. */
+static void end_favour(struct biased_lock *lock)
 {
 	struct seat *seat = atomic_load_explicit(&lock->favoured, memory_order_relaxed);
 	int saved = errno;
 
 	if (seat == &lock->nobody)
-		return seat;
+		return;
 	atomic_store(&lock->favoured, &lock->nobody);
 	if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0)) {
 		/* A seccomp filter has come since. No store stays in a buffer for this long. */
@@ -52,7 +52,6 @@ static struct seat *end_favour(struct biased_lock *lock)
 			nap(2000);
 	}
 	errno = saved;
-	return seat;
 }
 
 static void take_mutex(struct biased_lock *lock)
@@ -70,9 +69,7 @@ static void take_mutex(struct biased_lock *lock)
 void biased_lock_slow(struct biased_lock *lock)
 {
 	take_mutex(lock);
-	/* A thread that waited out a visitor has its favour back, and is not inside. */
-	if (atomic_load(&atomic_load(&lock->favoured)->thread) != __builtin_thread_pointer())
-		end_favour(lock);
+	end_favour(lock);
 }
 
 static void favour(struct biased_lock *lock, void *thread)
@@ -106,13 +103,12 @@ void biased_unlock_slow(struct biased_lock *lock)
 void biased_borrow(struct biased_lock *lock)
 {
 	take_mutex(lock);
-	lock->suspended = end_favour(lock);
+	end_favour(lock);
+	lock->streak = 0;
 }
 
 void biased_return(struct biased_lock *lock)
 {
-	/* Release: pairs with the acquire in biased_enter(). */
-	if (lock->may_favour)
-		atomic_store_explicit(&lock->favoured, lock->suspended, memory_order_release);
+
 	pthread_mutex_unlock(&lock->mutex);
 }

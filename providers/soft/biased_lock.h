@@ -27,9 +27,9 @@ struct biased_lock {
 	struct seat seats[16];
 	pthread_mutex_t mutex;
 	atomic_uint waiting;
-	struct seat *suspended; /* who gets the favour back after biased_borrow() */
-	void *latest;		/* the thread that last took the mutex, */
-	unsigned int streak;	/* and how often in a row */
+
+	void *latest;	     /* the thread that last took the mutex, */
+	unsigned int streak; /* and how often in a row */
 	bool may_favour;
 };
 
@@ -37,7 +37,7 @@ void biased_init(struct biased_lock *lock);
 void biased_lock_slow(struct biased_lock *lock);
 void biased_unlock_slow(struct biased_lock *lock);
 
-/* For a thread that only visits: it never gains the favour, and leaves it where it was. */
+/* For a thread that only visits: it never gains the favour. */
 void biased_borrow(struct biased_lock *lock);
 void biased_return(struct biased_lock *lock);
 
@@ -52,7 +52,7 @@ static ALWAYS_INLINE struct seat *biased_enter(struct biased_lock *lock)
 	atomic_store_explicit(&seat->inside, true, memory_order_relaxed);
 	/* Pairs with membarrier() in end_favour(). */
 	atomic_signal_fence(memory_order_seq_cst);
-	/* Acquire: pairs with the release in biased_return(). */
+	/* Acquire: pairs with the release in favour(). */
 	if (likely(atomic_load_explicit(&lock->favoured, memory_order_acquire) == seat))
 		return seat;
 	atomic_store_explicit(&seat->inside, false, memory_order_release);

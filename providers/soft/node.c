@@ -38,8 +38,7 @@ int node_check_owner(const struct node *node)
 {
 	if (!node->inherited)
 		return 0;
-	return anyverbs_fail(EPERM, "this context of soft0 was opened before fork() and is the "
-				    "parent's; open the device again in the child");
+	return anyverbs_fail(EPERM, INHERITED_REASON);
 }
 
 int quota_take(struct node *node, enum quota quota)

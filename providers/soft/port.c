@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "providers/soft/control/faults.h"
 #include "providers/soft/local/local.h"
 
 #define LOOPBACK_IFINDEX 1
@@ -149,7 +150,7 @@ static void addresses_changed(struct node *node, struct watch *watch)
 		return;
 	if (update_gids(port, entries))
 		raise_port_event(node, IBV_EVENT_GID_CHANGE);
-	down = port->ifindex && !is_link_up(entries, port->ifindex);
+	down = faults_cut_port(node) || (port->ifindex && !is_link_up(entries, port->ifindex));
 	if (down != port->down)
 		raise_port_event(node, down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 	port->down = down;

@@ -13,7 +13,7 @@ int wqe_check_room(struct qp *qp, uint32_t count)
 	if (unlikely(qp->state < IBV_QPS_RTS))
 		return refuse(qp, ANYVERBS_WRONG_STATE, qp->state, 0);
 	if (unlikely(qp->node->inherited))
-		return errno = -node_check_owner(qp->node);
+		return anyverbs_set_error("ibv_post_send", EPERM, INHERITED_REASON);
 	if (likely(sq->tail - sq->freed + count <= sq->depth))
 		return 0;
 	for (uint32_t i = sq->done; i != sq->tail && !will_complete; i++)

@@ -2,6 +2,7 @@
 /* Queue pairs: their making and their states. The core has checked each transition. */
 #include <stdlib.h>
 
+#include "providers/soft/control/faults.h"
 #include "providers/soft/local/xrc.h"
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
@@ -14,7 +15,8 @@ void qp_raise(struct qp *qp, enum ibv_event_type type)
 void qp_update_gate(struct qp *qp)
 {
 	uint32_t access = qp->max_dest_reads ? qp->access : qp->access & IBV_ACCESS_REMOTE_WRITE;
-	bool open = qp->established && qp->state != IBV_QPS_ERR && qp->link == &local_link;
+	bool open = qp->established && qp->state != IBV_QPS_ERR && qp->link == &local_link &&
+		    !faults_cut_port(qp->node);
 
 	/* Sequentially consistent: pairs with the claim in direct_transmit(). */
 	atomic_store(&qp->gate->value,

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "providers/soft/complete.h"
+#include "providers/soft/control/faults.h"
 #include "util/sge.h"
 
 #define IMMEDIATE_OPCODES (OPCODE_BIT(SEND_WITH_IMM) | OPCODE_BIT(RDMA_WRITE_WITH_IMM))
@@ -387,6 +388,8 @@ uint32_t respond(struct qp *qp, const struct packet *packet, uint32_t source, vo
 	const struct request request = { qp, packet, source, payload, careful };
 	uint32_t answer;
 
+	if (faults_cut_port(qp->node))
+		return VERDICT_PORT_DOWN;
 	if (unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR))
 		return answer_of(VERDICT_WRONG_STATE, qp->state);
 	if (unlikely(!opcode_in(packet->opcode, qp->opcodes & ~LOCAL_OPCODES)))

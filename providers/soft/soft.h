@@ -434,6 +434,9 @@ void node_close(struct ibv_context *context);
 struct seat *node_enter(struct node *node);
 void node_leave(struct node *node, struct seat *seat);
 uint64_t node_random(struct node *node);
+#define INHERITED_REASON                                                                       \
+	"this context of soft0 was opened before fork() and is the parent's; open the device " \
+	"again in the child"
 /* 0, or a negative errno with a reason. */
 int node_check_owner(const struct node *node);
 int quota_take(struct node *node, enum quota quota);

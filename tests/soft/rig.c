@@ -185,6 +185,8 @@ struct child child_start(void (*body)(int socket, void *argument), void *argumen
 	if (child.pid)
 		return child;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	/* cmocka's handler would go on to the next test, in the child. */
+	signal(SIGSEGV, SIG_DFL);
 	body(child.socket, argument);
 	fflush(NULL);
 	_exit(0);

@@ -25,7 +25,7 @@
 #define GUARD 4096
 #define CANARY 0xc5
 
-static long rounds = 150;
+static long rounds = 500;
 
 /* Returns whether both are there yet. */
 static bool find_rings(struct ring *rings[2])
@@ -72,7 +72,7 @@ static void forge(struct ring *ring, struct packet model, const struct link *lin
 		cell.packet.remote.rkey = link->peer.rkey;
 		cell.packet.remote.remaining = cell.packet.length;
 		psn = psn_after(psn, cell.packet.length, IBV_MTU_4096);
-		while (random() % 4 == 0)
+		while (random() % 8 == 0)
 			mutate((char *)&cell + offsetof(struct cell, taken), body);
 		memcpy((char *)&ring->cells[position] + offsetof(struct cell, taken),
 		       (char *)&cell + offsetof(struct cell, taken), body);
@@ -92,6 +92,9 @@ static void scribble(int socket, void *argument)
 	succeed(&link, IBV_WR_SEND, 0, 8);
 	while (!find_rings(rings))
 		usleep(100);
+	/* Second mappings, since the library removes its own when the link breaks. */
+	for (int i = 0; i < 2; i++)
+		rings[i] = mremap(rings[i], 0, sizeof(struct ring), MREMAP_MAYMOVE);
 	own = rings[!rings[0]->cells[0].stamp];
 	meet(socket);
 	forge(own, own->cells[0].packet, &link);
@@ -138,6 +141,7 @@ static void garbage_breaks_only_that_connection(void **state)
 		struct child child = child_start(scribble, &seed);
 		struct link link = link_over(&granted, child.socket, 64);
 		struct ibv_wc wc;
+		int status;
 
 		for (int i = 0; i < 48; i++)
 			post_receive(&link, (size_t)i * 1024, PIECE_BYTES);
@@ -145,11 +149,11 @@ static void garbage_breaks_only_that_connection(void **state)
 		meet(child.socket);
 		for (int i = 0; i < 12; i++)
 			post_work(&link, i % 2 ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_SEND, 0, 8);
-		/* Whether it survives its own garbage is its own affair. */
-		while (!waitpid(child.pid, NULL, WNOHANG))
+		while (!waitpid(child.pid, &status, WNOHANG))
 			if (ibv_poll_cq(granted.cq, 1, &wc) > 0)
 				delivered += !wc.status && wc.opcode & IBV_WC_RECV;
 		close(child.socket);
+		assert_int_equal(status, 0);
 		broken += strstr(anyverbs_qp_last_error(link.qp), "refused") ||
 			  strstr(anyverbs_qp_last_error(link.qp), "malformed");
 		assert_false(ibv_destroy_qp(link.qp));

@@ -19,7 +19,9 @@ void doorbell_ring(struct channel *channel, uint32_t call)
 {
 	int saved = errno;
 
-	if (channel->rung == (call | CALL_WANTED | CALL_EXACT))
+	/* Until the other side has put a call there, it has yet to be greeted and will look anyway.
+	 */
+	if (!call || channel->rung == (call | CALL_WANTED | CALL_EXACT))
 		return;
 	channel->rung = call | CALL_WANTED | CALL_EXACT;
 	/* A full socket has rung enough. The raw call is no cancellation point. */
@@ -105,15 +107,16 @@ void local_look_around(struct node *node)
 		peer_wake(peer);
 }
 
-/* Gives the data area's pages back, in both processes. */
+/* Gives all but the ring's first page back, in both processes. */
 void peer_trim(struct node *node, struct timer *timer)
 {
 	struct peer *peer = container_of(timer, struct peer, trim);
+	size_t page = sysconf(_SC_PAGESIZE);
 
-	if (!list_empty(&peer->busy) || cells_in_flight(peer))
-		return;
-	madvise(peer->out.ring->data, RING_DATA_BYTES, MADV_REMOVE);
-	peer->data_used = false;
+	/* Just before positions wrap, a cell of zeros would look stamped. */
+	if (list_empty(&peer->busy) && !cells_in_flight(peer) &&
+	    peer->out.position < UINT32_MAX - RING_CELLS)
+		madvise((char *)peer->out.ring + page, sizeof(struct ring) - page, MADV_REMOVE);
 }
 
 void local_tick(struct node *node)
@@ -134,7 +137,7 @@ void local_tick(struct node *node)
 			continue;
 		}
 		list_remove(&peer->busy);
-		if (peer->data_used)
+		if (peer->out.ring)
 			timer_start(node, &peer->trim, IDLE_BEFORE_TRIMMING);
 	}
 }

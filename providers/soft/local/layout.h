@@ -68,8 +68,11 @@ struct ring {
 	/* While the requester is copying: the key, and above it the target QP's number. */
 	APART _Atomic uint64_t claim;
 	APART struct cell cells[RING_CELLS];
-	_Alignas(65536) uint8_t data[RING_DATA_BYTES]; /* whole pages, of any size */
+	uint8_t gap[65536 - 8 * CACHE_LINE - RING_CELLS * sizeof(struct cell)];
+	uint8_t data[RING_DATA_BYTES];
 };
+
+_Static_assert(offsetof(struct ring, data) == 65536, "data is whole pages, of any size");
 
 /* Where a payload in the cell itself lies, and how long it may be. */
 static inline uint8_t *cell_payload(struct packet *packet, bool send)

@@ -39,7 +39,6 @@ struct peer {
 	uint32_t data_tail;
 	uint32_t calls; /* our call word */
 	bool active;	/* since the last tick */
-	bool data_used; /* since the data area was last given back */
 	bool dropping;	/* it has stopped, and datagrams do not wait for it */
 	bool copy_denied;
 	bool has_directory;  /* we gave it ours */
@@ -57,11 +56,14 @@ struct peer {
 	uint64_t active_at;
 	struct timer full; /* runs while a datagram waits for room */
 	struct timer trim;
+	struct timer regreet;
+	int ring_fd; /* of out, until it has been handed over */
+	bool owes_reply;
 	struct list member;
 	struct flight flights[RING_CELLS];
 };
 
-#define MAX_CALLERS 64
+#define MAX_CALLERS 256
 
 struct local {
 	struct watch listener;

@@ -9,6 +9,7 @@
 
 /* Lets the survivor's program poll what did arrive before its receives are flushed. */
 #define MOURNING (500 * MILLISECOND)
+#define REGREET_DELAY (10 * MILLISECOND)
 #define RELISTEN_DELAY (50 * MILLISECOND)
 
 static void close_quietly(int fd)
@@ -33,6 +34,24 @@ static int dial(uint32_t number, struct ucred *credentials)
 	return -1;
 }
 
+/* A user may have only so many descriptors in flight, and a crowd that connects at once has more.
+ */
+static void send_greetings(struct node *node, struct timer *timer)
+{
+	struct peer *peer = container_of(timer, struct peer, regreet);
+
+	if (peer->ring_fd >= 0 && greeting_send(node, peer->out.socket.fd, peer->ring_fd)) {
+		close(peer->ring_fd);
+		peer->ring_fd = -1;
+	}
+	if (peer->owes_reply)
+		peer->owes_reply = !greeting_send(node, peer->in.socket.fd,
+						  peer->has_directory ? node->directory_fd : -1);
+	/* If the socket has closed instead, the peer is lost before this expires. */
+	if (peer->ring_fd >= 0 || peer->owes_reply)
+		timer_start(node, timer, REGREET_DELAY);
+}
+
 static struct peer *peer_new(struct node *node, uint32_t number, const struct ucred *credentials)
 {
 	struct peer *peer = calloc(1, sizeof(*peer));
@@ -43,13 +62,14 @@ static struct peer *peer_new(struct node *node, uint32_t number, const struct uc
 	peer->number = number;
 	peer->pid = credentials->pid;
 	peer->uid = credentials->uid;
-	peer->in.socket.fd = peer->out.socket.fd = -1;
+	peer->in.socket.fd = peer->out.socket.fd = peer->ring_fd = -1;
 	peer->calls = CALL_WANTED | (node->uses_events ? CALL_EXACT : 0);
 	list_init(&peer->busy);
 	list_init(&peer->blocked);
 	list_init(&peer->views);
 	timer_init(&peer->full, peer_overflowed);
 	timer_init(&peer->trim, peer_trim);
+	timer_init(&peer->regreet, send_greetings);
 	list_append(&node->local->peers, &peer->member);
 	node->local->by_number[number] = peer;
 	return peer;
@@ -70,6 +90,9 @@ static void peer_free(struct peer *peer)
 	direct_close(peer);
 	timer_stop(&peer->full);
 	timer_stop(&peer->trim);
+	timer_stop(&peer->regreet);
+	if (peer->ring_fd >= 0)
+		close(peer->ring_fd);
 	list_remove(&peer->busy);
 	list_remove(&peer->member);
 	peer->node->local->by_number[peer->number] = NULL;
@@ -218,7 +241,6 @@ static NOINLINE struct peer *call(struct node *node, uint32_t number)
 	struct ucred credentials;
 	int socket_fd = dial(number, &credentials), ring_fd;
 	struct ring *ring;
-	bool greeted;
 
 	if (socket_fd < 0)
 		return NULL;
@@ -235,22 +257,21 @@ static NOINLINE struct peer *call(struct node *node, uint32_t number)
 	}
 	/* No first lap should pay for page faults. */
 	memset(ring, 0, offsetof(struct ring, cells) + sizeof(ring->cells));
-	greeted = greeting_send(node, socket_fd, ring_fd);
-	close_quietly(ring_fd);
-	if (!greeted)
-		errno = errno == EPIPE || errno == ECONNRESET ? ECONNREFUSED : errno;
-	else if (!peer)
-		peer = peer_new(node, number, &credentials);
-	if (!greeted || !peer)
+	peer = peer ?: peer_new(node, number, &credentials);
+	if (!peer)
 		close_quietly(socket_fd);
-	if (!greeted || !peer || watch_start(node, &peer->out.socket, socket_fd, out_ready)) {
+	if (!peer || watch_start(node, &peer->out.socket, socket_fd, out_ready)) {
+		close_quietly(ring_fd);
 		munmap(ring, sizeof(*ring));
 		if (peer && !peer->in.ring)
 			peer_free(peer);
 		return NULL;
 	}
 	peer->out.ring = ring;
+	peer->ring_fd = ring_fd;
+	peer_wake(peer);
 	peer_publish_calls(peer);
+	send_greetings(node, &peer->regreet);
 	return peer;
 }
 
@@ -321,7 +342,8 @@ static void admit(struct node *node, struct watch *caller, uint32_t number, int 
 		atomic_load_explicit(&ring->cells[i].stamp, memory_order_relaxed);
 	peer->in.ring = ring;
 	peer->has_directory = node->allow_direct && is_same_user(&credentials);
-	greeting_send(node, peer->in.socket.fd, peer->has_directory ? node->directory_fd : -1);
+	peer->owes_reply = true;
+	send_greetings(node, &peer->regreet);
 	peer_heard(peer);
 }
 

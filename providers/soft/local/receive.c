@@ -35,7 +35,8 @@ static ALWAYS_INLINE bool express_receive(struct qp *qp, const struct packet *pa
 	    (packet->flags & PACKET_WHOLE) != PACKET_WHOLE || qp->state != IBV_QPS_RTS ||
 	    packet->psn != atomic_load_explicit(&qp->gate->psn, memory_order_relaxed) ||
 	    packet->mtu != qp->mtu || qp->arrival.active || qp->arrival.has_wqe ||
-	    rq->head == rq->tail || rq->limit || !wqe->num_sge || length > wqe->sges[0].length)
+	    rq->head == rq->tail || rq->limit || qp->node->faults || !wqe->num_sge ||
+	    length > wqe->sges[0].length)
 		return false;
 	key = key_find(qp->node->directory, wqe->sges[0].lkey, rq->pd,
 		       IBV_ACCESS_LOCAL_WRITE | KEY_LOCAL | KEY_STEADY, wqe->sges[0].addr, length);

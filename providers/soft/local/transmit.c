@@ -32,7 +32,7 @@ static void commit(struct peer *peer, const struct flight *flight, const struct 
 	struct cell *cell = &peer->out.ring->cells[peer->out.position % RING_CELLS];
 
 	peer->data_head = flight->data_end;
-	peer->data_used |= flight->place != PLACE_CELL;
+
 	cell->place = flight->place;
 	cell->packet = *packet;
 	cell_publish(peer, cell);
