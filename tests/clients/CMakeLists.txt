@@ -4,6 +4,16 @@ set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(without_stock ${here}/without-stock)
 set(example ${here}/example $<TARGET_FILE:two_processes>)
 
+# No kernel has a soft0, so a program that finds it is on our libraries.
+set(run ${PROJECT_BINARY_DIR}/bin/anyverbs run --)
+set(on_soft ${run} ${here}/programs soft0 0 127.0.0.1)
+add_isolated_test(NAME clients.soft.pingpong TIMEOUT 200 LABELS quick clients soft
+	COMMAND ${on_soft} devinfo pingpong)
+add_isolated_test(NAME clients.soft.perftest TIMEOUT 300 LABELS clients soft
+	COMMAND ${on_soft} perftest)
+add_isolated_test(NAME clients.soft.example TIMEOUT 120 LABELS quick sanitize clients soft
+	COMMAND env ANYVERBS_SOFT=on ${example} soft0)
+
 set(on_rxe ${here}/programs rxe0 1 192.0.2.2)
 add_vm_job(NAME rxe.pingpong TIMEOUT 300 LABELS clients rxe
 	COMMAND ${without_stock} ${on_rxe} devinfo pingpong rping)
