@@ -6,9 +6,10 @@ option(ANYVERBS_TESTS "Build the tests and benchmarks (needs cmocka)" OFF)
 option(ANYVERBS_WERROR "Treat compiler warnings as errors" OFF)
 set(ANYVERBS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
+include(packaging/Layout.cmake)
 include(buildlib/Setup.cmake)
 
-set(parts libibverbs librdmacm providers tools examples man)
+set(parts libibverbs librdmacm providers tools examples man packaging)
 if(ANYVERBS_TESTS)
 	include(buildlib/Testing.cmake)
 	list(APPEND parts tests bench)

@@ -25,20 +25,37 @@ add_library(ibverbs_objects OBJECT
 target_include_directories(ibverbs_objects PUBLIC include)
 target_compile_definitions(ibverbs_objects PRIVATE
 	ANYVERBS_VERSION="${PROJECT_VERSION}" ANYVERBS_SOFT_DEFAULT=SOFT_${soft_default})
-target_link_libraries(ibverbs_objects PUBLIC PkgConfig::LIBNL Threads::Threads ${CMAKE_DL_LIBS})
+set(needed PkgConfig::LIBNL Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ibverbs_objects PUBLIC ${needed})
 # Link-time optimisation does not see the .symver directives.
 set_source_files_properties(compat/private.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 
-add_library(ibverbs SHARED)
+function(add_verbs_library name)
+	add_library(${name} SHARED ${ARGN})
+	# nodelete: providers and their threads outlive a dlclose() of this library.
+	target_link_options(${name} PRIVATE
+		LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map LINKER:-z,nodelete)
+	set_target_properties(${name} PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1
+		VERSION ${interface_version} LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map)
+endfunction()
+
+add_verbs_library(ibverbs)
 target_link_libraries(ibverbs PRIVATE ibverbs_objects PUBLIC Threads::Threads)
 target_include_directories(ibverbs PUBLIC
 	$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
 	$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# nodelete: providers and their threads outlive a dlclose() of this library.
-target_link_options(ibverbs PRIVATE
-	LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map LINKER:-z,nodelete)
-set_target_properties(ibverbs PROPERTIES SOVERSION 1 VERSION ${interface_version}
-	LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libibverbs.map)
+
+# The copy that takes the place of the system's library differs in one file: soft0 is off.
+if(ANYVERBS_SYSTEM_LIBDIR)
+	add_verbs_library(ibverbs_system device.c
+		"$<FILTER:$<TARGET_OBJECTS:ibverbs_objects>,EXCLUDE,[.]dir/([.]/)?device[.]c>")
+	target_include_directories(ibverbs_system PRIVATE include)
+	target_compile_definitions(ibverbs_system PRIVATE ANYVERBS_SOFT_DEFAULT=SOFT_OFF)
+	target_link_libraries(ibverbs_system PRIVATE ${needed})
+	set_target_properties(ibverbs_system PROPERTIES
+		LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/system)
+	install(TARGETS ibverbs_system LIBRARY DESTINATION ${ANYVERBS_SYSTEM_LIBDIR} NAMELINK_SKIP)
+endif()
 
 set(pc_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
 file(RELATIVE_PATH pc_to_prefix ${pc_folder} ${CMAKE_INSTALL_PREFIX})

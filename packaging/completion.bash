@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# Bash completion for anyverbs. The words come from the tool's own --help, so they never lag it.
+# shellcheck shell=bash
+
+_anyverbs_offer() {
+	mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWORD]}")
+}
+
+# What follows the options of "run" is a command line of its own. Fails if none has begun.
+_anyverbs_command() {
+	local start=2
+	while ((start < COMP_CWORD)) && [[ ${COMP_WORDS[start]} == -* ]]; do
+		start=$((start + 1))
+	done
+	[[ ${COMP_WORDS[start]} != -* ]] || return 1
+	if declare -F _command_offset >/dev/null; then
+		_command_offset $start
+	elif ((start == COMP_CWORD)); then
+		_anyverbs_offer -c
+	fi
+	return 0
+}
+
+_anyverbs() {
+	local tool=${1/#\~\//$HOME/} words
+	COMPREPLY=()
+	if ((COMP_CWORD == 1)); then
+		words="--version $("$tool" --help 2>/dev/null | sed -n 's/^  \([a-z][a-z-]*\) .*/\1/p')"
+	elif [ "${COMP_WORDS[1]}" = run ] && _anyverbs_command; then
+		return
+	else
+		words=$("$tool" "${COMP_WORDS[1]}" --help 2>/dev/null |
+			grep -oE -- '--[a-z][a-z-]*|^  [a-z][a-z-]*' | sort -u)
+	fi
+	_anyverbs_offer -W "--help $words"
+}
+
+complete -o default -F _anyverbs anyverbs
