@@ -4,7 +4,8 @@ import re
 
 import gdb
 
-OURS = r"(?:_?ibv|verbs|anyverbs)_\w+|ib_addr|sockaddr_ib"
+OURS = r"(?:_?ibv|rdma|verbs|anyverbs)_\w+|ib_addr|sockaddr_ib"
+OUR_VALUES = "IBV_|RDMA_(CM|PS|OPTION|MC)_|ANYVERBS_"
 
 
 def print_members(path, kind, base):
@@ -29,5 +30,5 @@ for keyword, tag in set(re.findall(rf"\b(struct|union) ({OURS});", listing)):
 
 # By symbol and not by type, which also finds those of enums without a name.
 for symbol in gdb.lookup_static_symbol("IBV_QPS_RTS").symtab.static_block():
-    if symbol.addr_class == gdb.SYMBOL_LOC_CONST and re.match("IBV_|ANYVERBS_", symbol.name):
+    if symbol.addr_class == gdb.SYMBOL_LOC_CONST and re.match(OUR_VALUES, symbol.name):
         print(f"value {symbol.name} {int(symbol.value())}")
