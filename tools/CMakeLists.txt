@@ -39,3 +39,6 @@ else()
 	target_sources(anyverbs PRIVATE anyverbs/top_screen_absent.c)
 	message(NOTICE "anyverbs top will print plain tables. For a full screen, install libncurses-dev (Debian) or ncurses-devel (Fedora).")
 endif()
+
+add_subdirectory(preload)
+add_dependencies(anyverbs anyverbs-preload)

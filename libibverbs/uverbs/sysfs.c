@@ -99,7 +99,8 @@ int sysfs_find_devices(struct kernel_devices *found)
 	int count, error = 0;
 
 	snprintf(path, sizeof(path), "%s/class/infiniband", sysfs_root());
-	count = scandir(path, &entries, is_visible, versionsort);
+	/* The launcher's preload adds soft0 to what scandir() finds, but not to this. */
+	count = scandirat(AT_FDCWD, path, &entries, is_visible, versionsort);
 	/* No such folder, or none that a sandbox lets us see, means no devices. */
 	if (count < 0)
 		return errno == ENOENT || errno == ENOTDIR || errno == EACCES

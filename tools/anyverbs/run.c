@@ -17,6 +17,8 @@
 
 #include "commands.h"
 
+#define VIEW_LIBRARY "libanyverbs-preload.so"
+
 /* As env(1) has them, apart from the statuses that commands use. */
 enum {
 	EXIT_OWN_FAILURE = 125,
@@ -26,10 +28,12 @@ enum {
 
 static int usage(FILE *stream, int status)
 {
-	fputs("usage: anyverbs run [--preload] [--] COMMAND [ARGUMENT...]\n\n"
+	fputs("usage: anyverbs run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
 	      "Runs COMMAND, and whatever it starts, on these libraries with soft0 on.\n\n"
-	      "  --preload  also for a program that names other verbs libraries in its RPATH,\n"
-	      "             as those from conda do\n",
+	      "  --fault SETTING  inject faults into soft0; see 'anyverbs fault --help'\n"
+	      "  --preload        also for a program that names other verbs libraries in its\n"
+	      "                   RPATH, as those from conda do\n"
+	      "  --no-sysfs       do not show soft0 in /sys/class/infiniband and /dev/infiniband\n",
 	      stream);
 	return status;
 }
@@ -81,21 +85,51 @@ static void preload(const char *folder, const char *library)
 		add_to_list("LD_PRELOAD", path, ": $", false);
 }
 
+/* Preloads what shows soft0 at the kernel's paths. */
+static void show_in_sysfs(const char *folder)
+{
+	const char *preloaded = getenv("LD_PRELOAD");
+
+	if (preloaded && strstr(preloaded, VIEW_LIBRARY))
+		return;
+	/* A bare name is found through LD_LIBRARY_PATH, which can hold a space. */
+	if (strchr(folder, ' '))
+		add_to_list("LD_PRELOAD", VIEW_LIBRARY, "", false);
+	else
+		preload(folder, VIEW_LIBRARY);
+	/* The library says this too, but a program may have default options of its own. */
+	add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", "", true);
+}
+
 int run_main(int argc, char **argv)
 {
 	static const struct option options[] = {
 		{ "preload", no_argument, NULL, 'p' },
+		{ "no-sysfs", no_argument, NULL, 'n' },
+		{ "fault", required_argument, NULL, 'f' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
-	bool preloading = false;
+	bool preloading = false, showing = true;
 	char folder[PATH_MAX];
 	int option;
 
 	while ((option = getopt_long(argc, argv, "+h", options, NULL)) != -1) {
-		if (option != 'p')
-			return option == 'h' ? usage(stdout, 0) : usage(stderr, EXIT_OWN_FAILURE);
-		preloading = true;
+		switch (option) {
+		case 'p':
+			preloading = true;
+			break;
+		case 'n':
+			showing = false;
+			break;
+		case 'f':
+			fault_pass_on(optarg, EXIT_OWN_FAILURE);
+			break;
+		case 'h':
+			return usage(stdout, 0);
+		default:
+			return usage(stderr, EXIT_OWN_FAILURE);
+		}
 	}
 	if (optind == argc)
 		return usage(stderr, EXIT_OWN_FAILURE);
@@ -106,6 +140,8 @@ int run_main(int argc, char **argv)
 		preload(folder, "libibverbs.so.1");
 		preload(folder, "librdmacm.so.1");
 	}
+	if (showing)
+		show_in_sysfs(folder);
 	set_variable("ANYVERBS_SOFT", "on");
 
 	execvp(argv[optind], argv + optind);
