@@ -2,10 +2,13 @@
 /* Opening, importing, unplugging and closing a device. */
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "libibverbs/core.h"
+
+#define STAND_IN_SEALS (F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SEAL)
 
 /* Contexts that were closed with objects or readers left. Under state_lock; keeps leak checkers
  * content. */
@@ -86,18 +89,40 @@ static bool close_descriptors(struct context *context)
 	return idle;
 }
 
-static int open_descriptor(struct context *context)
+/* A software device takes no commands, but programs copy its cmd_fd before they ask to import it.
+ */
+static int open_stand_ins(struct context *context)
 {
 	struct ibv_context *public = &context->verbs.context;
-	int result;
+	int error;
 
-	result = context->device->software ? event_queue_init(&context->async)
-					   : kernel_device_open(&context->device->kernel);
-	if (result < 0)
-		return result;
-	if (context->device->software)
+	public->cmd_fd = memfd_create("anyverbs-cmd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (public->cmd_fd < 0 || fcntl(public->cmd_fd, F_ADD_SEALS, STAND_IN_SEALS))
+		return fail_errno("make a descriptor");
+	error = event_queue_init(&context->async);
+	if (error < 0)
+		return error;
 	public->async_fd = context->async.fd;
-	else public->cmd_fd = result;
+	return 0;
+}
+
+static bool is_stand_in(int fd)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+
+	return seals >= 0 && (seals & STAND_IN_SEALS) == STAND_IN_SEALS;
+}
+
+static int open_descriptor(struct context *context)
+{
+	int fd;
+
+	if (context->device->software)
+		return open_stand_ins(context);
+	fd = kernel_device_open(&context->device->kernel);
+	if (fd < 0)
+		return fd;
+	context->verbs.context.cmd_fd = fd;
 	return 0;
 }
 
@@ -158,6 +183,9 @@ static struct ibv_context *import_device(int cmd_fd)
 	struct stat status;
 
 	TRACE("cmd_fd=%d", cmd_fd);
+	if (is_stand_in(cmd_fd))
+		return fail_pointer(EOPNOTSUPP, "cmd_fd is a software device's, whose contexts "
+						"cannot be shared; open the device again");
 	if (fstat(cmd_fd, &status) || !S_ISCHR(status.st_mode))
 		return fail_pointer(EINVAL,
 				    "cmd_fd is %d, but must be a copy of the cmd_fd of a kernel "

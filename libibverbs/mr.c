@@ -277,8 +277,8 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t o
 	if (!mr)
 		return error_pointer(-ENOMEM);
 	object_use(mr, dm);
-	return mr_finish(mr, check_extent_first(mr)
-				     ?: OPERATE(pd->context, reg_dm_mr, &mr->ibv, dm, offset));
+	/* The range lies within dm, and that is all: cards take an empty one. */
+	return mr_finish(mr, OPERATE(pd->context, reg_dm_mr, &mr->ibv, dm, offset));
 }
 
 static struct ibv_mr *verb_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,

@@ -221,8 +221,7 @@ int dm_allocate(struct ibv_dm *ibv, const struct ibv_alloc_dm_attr *attr)
 {
 	struct node *node = to_node(ibv->context);
 	struct seat *seat = node_enter(node);
-	int error = node_check_owner(node)
-			    ?: anyverbs_check_limit("log_align_req", attr->log_align_req, 12);
+	int error = anyverbs_check_limit("log_align_req", attr->log_align_req, 12);
 
 	if (!error && attr->length > MAX_DEVICE_MEMORY - node->device_memory)
 		error = anyverbs_fail(
@@ -247,9 +246,19 @@ int dm_free(struct ibv_dm *ibv)
 	return block_free(&dm->block);
 }
 
+/* Cards copy whole words, so a program that works here must too. */
+static int check_words(uint64_t offset, size_t length)
+{
+	if ((offset | length) % 4)
+		return anyverbs_fail(
+			EINVAL, "dm_offset is %llu and length %zu, but both must be multiples of 4",
+			(unsigned long long)offset, length);
+	return 0;
+}
+
 int dm_write(struct ibv_dm *dm, uint64_t offset, const void *source, size_t length)
 {
-	int error = node_check_owner(to_node(dm->context));
+	int error = check_words(offset, length);
 
 	if (!error && length)
 		memcpy((char *)((struct dm *)dm)->block.address + offset, source, length);
@@ -258,9 +267,11 @@ int dm_write(struct ibv_dm *dm, uint64_t offset, const void *source, size_t leng
 
 int dm_read(struct ibv_dm *dm, uint64_t offset, void *target, size_t length)
 {
-	if (length)
+	int error = check_words(offset, length);
+
+	if (!error && length)
 		memcpy(target, (char *)((struct dm *)dm)->block.address + offset, length);
-	return 0;
+	return error;
 }
 
 int dm_export(struct ibv_dm *dm)

@@ -137,45 +137,73 @@ struct anyverbs_text key_explain(const struct node *node, const char *field, uin
 	return text;
 }
 
-/* Gives the region at @host a key. @wanted is the region's state, and @owned comes with it. */
-static int region_add(struct ibv_mr *mr, const struct anyverbs_mr *wanted, void *host,
-		      const struct key_owner *owned)
+/* Checks the memory at @host, and leaves in @info a descriptor that region_publish() takes over. */
+static int region_inspect(const struct node *node, const struct anyverbs_mr *wanted,
+			  const void *host, struct mapping_info *info)
 {
-	struct node *node = to_node(mr->context);
+	*info = (struct mapping_info){ .fd = -1 };
+	if (wanted->access & IBV_ACCESS_ON_DEMAND)
+		return 0;
+	return range_inspect(host, wanted->ibv.length, wanted->access & IBV_ACCESS_LOCAL_WRITE,
+			     node->allow_direct && wanted->access & REMOTE_RIGHTS, info);
+}
+
+static void region_publish(struct node *node, uint32_t value, const struct anyverbs_mr *wanted,
+			   const void *host, const struct mapping_info *info)
+{
+	struct key_owner *owner = owner_of(node, value);
 	struct key key = {
 		.pd = pd_number(wanted->ibv.pd),
-		.access = (wanted->access & RIGHTS) | KEY_LOCAL,
+		.access = (wanted->access & RIGHTS) | KEY_LOCAL |
+			  (wanted->access & IBV_ACCESS_ON_DEMAND ? 0 : KEY_STEADY),
 		.iova = wanted->iova,
 		.length = wanted->ibv.length,
 		.host = (uintptr_t)host,
 	};
-	struct mapping_info info = { .fd = -1 };
-	struct key_owner *owner;
+
+	if (owner->backing)
+		backing_put(node, owner->backing);
+	owner->backing = info->fd < 0 ? NULL : backing_get(node, info->fd);
+	if (owner->backing) {
+		key.access |= KEY_SHARED;
+		key.fd = owner->backing->fd;
+		key.inode = owner->backing->inode;
+		key.file_offset = info->offset;
+	}
+	key_publish(node, value, &key);
+}
+
+/* Returns once no peer uses the key, with the seat that is then held. */
+static struct seat *region_withdraw(struct node *node, uint32_t value, struct seat *seat,
+				    const char *verb)
+{
+	struct key *key = key_at(node, value);
+
+	/* Sequentially consistent: pairs with the claim in direct_transmit(). */
+	atomic_store(&key->value, 0);
+	seat = direct_wait_for_key(node, value, key->access & KEY_SHARED, seat, verb);
+	key->pd = 0;
+	return seat;
+}
+
+/* Gives the region at @host a key. @owned comes with it. */
+static int region_add(struct ibv_mr *mr, void *host, const struct key_owner *owned)
+{
+	const struct anyverbs_mr *wanted = (struct anyverbs_mr *)mr;
+	struct node *node = to_node(mr->context);
+	struct mapping_info info;
+	int error = region_inspect(node, wanted, host, &info);
 	struct seat *seat;
 	uint32_t value;
-	int error = 0;
 
-	if (!(wanted->access & IBV_ACCESS_ON_DEMAND)) {
-		key.access |= KEY_STEADY;
-		error = range_inspect(host, key.length, wanted->access & IBV_ACCESS_LOCAL_WRITE,
-				      node->allow_direct && wanted->access & REMOTE_RIGHTS, &info);
-	}
 	if (error)
 		return error;
 	seat = node_enter(node);
 	error = key_allocate(node, &value);
 	if (!error) {
-		owner = owner_of(node, value);
 		if (owned)
-			*owner = *owned;
-		owner->backing = info.fd < 0 ? NULL : backing_get(node, info.fd);
-		if (owner->backing) {
-			key.access |= KEY_SHARED;
-			key.fd = owner->backing->fd;
-			key.inode = owner->backing->inode;
-			key.file_offset = info.offset;
-		}
-		key_publish(node, value, &key);
+			*owner_of(node, value) = *owned;
+		region_publish(node, value, wanted, host, &info);
 		mr->lkey = mr->rkey = value;
 	} else if (info.fd >= 0) {
 		close(info.fd);
@@ -193,32 +221,14 @@ static int check_unbound(const struct node *node, uint32_t value)
 	return 0;
 }
 
-static int region_remove(struct node *node, uint32_t value, const char *verb)
-{
-	struct seat *seat = node_enter(node);
-	struct key *key = key_at(node, value);
-	int error = check_unbound(node, value);
-
-	if (!error) {
-		/* Sequentially consistent: pairs with the claim in direct_transmit(). */
-		atomic_store(&key->value, 0);
-		seat = direct_wait_for_key(node, value, key->access & KEY_SHARED, seat, verb);
-		key->pd = 0;
-		key_free(node, value);
-	}
-	node_leave(node, seat);
-	return error;
-}
-
 int mr_register(struct ibv_mr *mr)
 {
-	return region_add(mr, (struct anyverbs_mr *)mr, mr->addr, NULL);
+	return region_add(mr, mr->addr, NULL);
 }
 
 int mr_register_dm(struct ibv_mr *mr, struct ibv_dm *dm, uint64_t offset)
 {
-	return region_add(mr, (struct anyverbs_mr *)mr,
-			  (char *)((struct dm *)dm)->block.address + offset, NULL);
+	return region_add(mr, (char *)((struct dm *)dm)->block.address + offset, NULL);
 }
 
 /* Anything that can be mapped will do: a dma-buf, a memfd or a file. */
@@ -242,39 +252,46 @@ int mr_register_fd(struct ibv_mr *mr, int fd, uint64_t offset)
 	if (owned.mapping == MAP_FAILED)
 		return anyverbs_fail(errno == EACCES ? EACCES : EINVAL,
 				     "fd %d cannot be mapped with that access: %m", fd);
-	error = region_add(mr, wanted, (char *)owned.mapping + slack, &owned);
+	error = region_add(mr, (char *)owned.mapping + slack, &owned);
 	if (error)
 		munmap(owned.mapping, owned.mapping_size);
 	return error;
 }
 
-/* The new state gets a new key first, so that a failure changes nothing. */
+/* The key stays, as on cards: programs do not tell their peers again. A failure changes nothing. */
 int mr_reregister(struct ibv_mr *mr, int flags, const struct anyverbs_mr *wanted)
 {
 	struct node *node = to_node(mr->context);
-	struct seat *seat = node_enter(node);
-	uint32_t old = mr->lkey;
-	bool foreign = key_at(node, old)->host != (uintptr_t)mr->addr;
-	int error = node_check_owner(node) ?: check_unbound(node, old);
+	struct mapping_info info;
+	int error = node_check_owner(node) ?: region_inspect(node, wanted, wanted->ibv.addr, &info);
+	struct seat *seat;
 
-	node_leave(node, seat);
-	if (!error && foreign)
-		error = anyverbs_fail(EOPNOTSUPP, "a region of device memory or of a descriptor "
-						  "cannot be changed; register it anew");
-	error = error ?: region_add(mr, wanted, wanted->ibv.addr, NULL);
 	if (error)
 		return error;
-	error = region_remove(node, old, "ibv_rereg_mr");
-	if (error) {
-		region_remove(node, mr->lkey, "ibv_rereg_mr");
-		mr->lkey = mr->rkey = old;
+	seat = node_enter(node);
+	error = check_unbound(node, mr->lkey);
+	if (!error) {
+		seat = region_withdraw(node, mr->lkey, seat, "ibv_rereg_mr");
+		region_publish(node, mr->lkey, wanted, wanted->ibv.addr, &info);
+	} else if (info.fd >= 0) {
+		close(info.fd);
 	}
+	node_leave(node, seat);
 	return error;
 }
 
 int mr_deregister(struct ibv_mr *mr)
 {
-	return region_remove(to_node(mr->context), mr->lkey, "ibv_dereg_mr");
+	struct node *node = to_node(mr->context);
+	struct seat *seat = node_enter(node);
+	int error = check_unbound(node, mr->lkey);
+
+	if (!error) {
+		seat = region_withdraw(node, mr->lkey, seat, "ibv_dereg_mr");
+		key_free(node, mr->lkey);
+	}
+	node_leave(node, seat);
+	return error;
 }
 
 static int prefetch(struct node *node, uint32_t pd, enum ibv_advise_mr_advice advice,

@@ -45,7 +45,7 @@ static void expect_explained(const struct qp *qp)
 		(const char *(*)(struct ibv_qp *))optional_function("anyverbs_qp_last_error");
 
 	/* Only a provider that makes the completions itself knows more than their status. */
-	if (explain && near->context->cmd_fd < 0)
+	if (explain && strncmp(near->context->device->dev_name, "uverbs", 6) != 0)
 		CHECK(*explain(qp->ibv));
 }
 

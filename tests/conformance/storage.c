@@ -149,7 +149,6 @@ TEST(imported_region, ALONE)
 	struct ibv_pd *pd;
 	struct ibv_mr *mr;
 
-	need("import", near->context->cmd_fd >= 0);
 	context = ibv_import_device(dup(near->context->cmd_fd));
 	need("import", context);
 	pd = MADE(ibv_import_pd(context, near->pd->handle));

@@ -23,7 +23,7 @@ extern "C" {
 #define ANYVERBS_PROVIDER_VERSION 1
 
 struct anyverbs_context {
-	struct ibv_context ibv; /* cmd_fd is -1 on a software device */
+	struct ibv_context ibv; /* cmd_fd is of no use on a software device */
 	/* open() may set the largest cap.max_inline_data, for the core to check. 0: not known. */
 	uint32_t max_inline_data;
 	uint64_t reserved[4];

@@ -54,7 +54,7 @@ struct ibv_context_ops {
 struct ibv_context {
 	struct ibv_device *device;
 	struct ibv_context_ops ops;
-	int cmd_fd;   /* -1 on a software device */
+	int cmd_fd;   /* takes no commands on a software device */
 	int async_fd; /* readable while an asynchronous event waits */
 	int num_comp_vectors;
 	pthread_mutex_t mutex;
