@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
@@ -30,6 +31,7 @@ static int usage(FILE *stream, int status)
 {
 	fputs("usage: anyverbs run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
 	      "Runs COMMAND, and whatever it starts, on these libraries with soft0 on.\n\n"
+	      "  --capture FILE   write soft0's packets to FILE, in pcap format\n"
 	      "  --fault SETTING  inject faults into soft0; see 'anyverbs fault --help'\n"
 	      "  --preload        also for a program that names other verbs libraries in its\n"
 	      "                   RPATH, as those from conda do\n"
@@ -101,16 +103,42 @@ static void show_in_sysfs(const char *folder)
 	add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", "", true);
 }
 
+/* Last in the search, so that our ibv_devinfo serves only where there is no other. */
+static void offer_tools(void)
+{
+	const char *search = getenv("PATH");
+	char self[PATH_MAX];
+
+	if (!search || !*search || !realpath("/proc/self/exe", self) || strchr(self, ':'))
+		return;
+	*strrchr(self, '/') = '\0';
+	add_to_list("PATH", self, "", false);
+}
+
+/* Every process appends to the file, from whatever directory it has moved to. */
+static void start_capture(const char *file)
+{
+	int fd = open(file, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	char path[PATH_MAX];
+
+	if (fd < 0 || !realpath(file, path))
+		err(EXIT_OWN_FAILURE, "cannot capture to '%s'", plain_text(file).text);
+	close(fd);
+	set_variable("ANYVERBS_CAPTURE", path);
+}
+
 int run_main(int argc, char **argv)
 {
 	static const struct option options[] = {
 		{ "preload", no_argument, NULL, 'p' },
 		{ "no-sysfs", no_argument, NULL, 'n' },
+		{ "capture", required_argument, NULL, 'c' },
 		{ "fault", required_argument, NULL, 'f' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	bool preloading = false, showing = true;
+	const char *capture = NULL;
 	char folder[PATH_MAX];
 	int option;
 
@@ -121,6 +149,9 @@ int run_main(int argc, char **argv)
 			break;
 		case 'n':
 			showing = false;
+			break;
+		case 'c':
+			capture = optarg;
 			break;
 		case 'f':
 			fault_pass_on(optarg, EXIT_OWN_FAILURE);
@@ -143,6 +174,9 @@ int run_main(int argc, char **argv)
 	if (showing)
 		show_in_sysfs(folder);
 	set_variable("ANYVERBS_SOFT", "on");
+	offer_tools();
+	if (capture)
+		start_capture(capture);
 
 	execvp(argv[optind], argv + optind);
 	err(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run '%s'",
