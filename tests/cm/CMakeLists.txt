@@ -24,7 +24,8 @@ set_tests_properties(cm.handshake PROPERTIES LABELS "cm;quick;sanitize" TIMEOUT 
 
 # One trace for rdma-core on rxe, ours on rxe, and ours on soft0.
 set(compare ${here}/compare $<TARGET_FILE:cm_scenarios>)
-add_vm_job(NAME cm.trace.stock STOCK TIMEOUT 240 LABELS cm COMMAND ${compare} guest)
+add_vm_job(NAME cm.trace.stock STOCK KERNELS 6.12 TIMEOUT 240 LABELS cm
+	COMMAND ${compare} guest)
 add_vm_job(NAME cm.trace TIMEOUT 240 LABELS cm COMMAND ${compare} guest)
 add_vm_job(NAME cm.front TIMEOUT 120 LABELS cm COMMAND $<TARGET_FILE:cm_front> 192.0.2.2)
 add_vm_job(NAME cm.programs TIMEOUT 240 LABELS cm clients
