@@ -346,6 +346,7 @@ struct qp {
 	struct peer *peer;
 	struct list blocked; /* waits for room in a ring */
 	uint32_t last_cell;  /* follows the last cell that it filled */
+	bool direct_failed;  /* the last attempt did */
 	uint8_t peer_gone;   /* an enum verdict, once its peer's node is no more */
 
 	uint32_t access;

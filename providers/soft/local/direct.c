@@ -106,9 +106,12 @@ void direct_sweep(struct peer *peer)
 {
 	struct view *view, *following;
 
-	list_for_each_safe(view, following, &peer->views, member)
-		if (atomic_load(&peer->directory->keys[key_slot(view->key)].value) != view->key)
+	list_for_each_safe(view, following, &peer->views, member) {
+		const struct key *key = &peer->directory->keys[key_slot(view->key)];
+
+		if (atomic_load(&key->value) != view->key || key->serial != view->serial)
 			view_drop(peer, view);
+	}
 }
 
 static ALWAYS_INLINE bool access_mapped(struct qp *qp, const struct send_wqe *wqe, char *remote,
@@ -201,24 +204,43 @@ static ALWAYS_INLINE bool is_quiet(const struct qp *qp, const struct peer *peer)
 	       (is_reliable(qp) || qp->last_cell - peer->retired - 1 >= cells_in_flight(peer));
 }
 
-bool direct_transmit(struct qp *qp, const struct send_wqe *wqe)
+/*
+ * What follows a request in the ring must take the ring too, or wait. A stream that never waited
+ * would never get back to the faster way.
+ */
+static bool is_worth_waiting(const struct qp *qp, const struct peer *peer,
+			     const struct send_wqe *wqe)
+{
+	if (qp->sq.offset || qp->direct_failed || (peer->replied && !peer->directory))
+		return false;
+	return wqe->length >= PIECE_BYTES ||
+	       send_wqe_at(&qp->sq, qp->sq.next - 1)->opcode == wqe->opcode;
+}
+
+enum direct_result direct_transmit(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct peer *peer = qp->peer;
 	_Atomic uint64_t *claim = &peer->out.ring->claim;
 	struct span span;
 	bool done;
 
-	if (!peer->directory || !opcode_in(wqe->opcode, DIRECT_OPCODES) || !is_quiet(qp, peer))
-		return false;
+	if (!opcode_in(wqe->opcode, DIRECT_OPCODES))
+		return DIRECT_NO;
+	if (unlikely(!is_quiet(qp, peer)))
+		return is_worth_waiting(qp, peer, wqe) ? DIRECT_LATER : DIRECT_NO;
+	if (!peer->directory)
+		return DIRECT_NO;
 	if (!send_resolve(qp, wqe, 0, wqe->opcode == IBV_WR_ATOMIC_WRITE ? 0 : wqe->length, &span))
-		return false;
+		return DIRECT_NO;
 	/* Either the owner sees this claim, or we see what it retired: pairs with find_claimant().
 	 */
 	atomic_store(claim, (uint64_t)qp->dest_qp_num << 32 | wqe->remote.rkey);
 	done = attempt(qp, peer, wqe, &span);
 	/* Release: our bytes land before the owner's wait ends. */
 	atomic_store_explicit(claim, 0, memory_order_release);
-	return done;
+	/* The first request fails for no other reason than that it is the first. */
+	qp->direct_failed = !done && qp->counters.sent_messages;
+	return done ? DIRECT_DONE : DIRECT_NO;
 }
 
 static const struct peer *find_claimant(struct node *node, uint64_t mask, uint64_t value)
@@ -279,7 +301,9 @@ void direct_open(struct peer *peer, int directory_fd)
 	struct iovec here, there;
 	uint64_t cookie;
 
-	if (peer->directory || !peer->node->allow_direct || peer->uid != geteuid())
+	peer->replied = true;
+	if (directory_fd < 0 || peer->directory || !peer->node->allow_direct ||
+	    peer->uid != geteuid())
 		return;
 	directory = shared_map(directory_fd, sizeof(*directory), PROT_READ);
 	if (!directory)

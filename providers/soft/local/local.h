@@ -59,6 +59,7 @@ struct peer {
 	struct timer regreet;
 	int ring_fd; /* of out, until it has been handed over */
 	bool owes_reply;
+	bool replied;
 	struct list member;
 	struct flight flights[RING_CELLS];
 };
@@ -140,8 +141,14 @@ void peer_overflowed(struct node *node, struct timer *timer);
 bool datagram_send(struct qp *qp, struct send_wqe *wqe, uint32_t number, bool may_wait);
 
 /* direct.c */
+enum direct_result {
+	DIRECT_DONE,
+	DIRECT_LATER, /* once the ring has drained */
+	DIRECT_NO,
+};
+
 /* Carries out one-sided work here and now, if that is sure to be right. */
-bool direct_transmit(struct qp *qp, const struct send_wqe *wqe);
+enum direct_result direct_transmit(struct qp *qp, const struct send_wqe *wqe);
 void direct_open(struct peer *peer, int directory_fd);
 void direct_close(struct peer *peer);
 /* Unmaps regions that the peer has deregistered. */

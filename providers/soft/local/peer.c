@@ -191,7 +191,7 @@ static void read_socket(struct peer *peer, struct channel *channel)
 
 	if (is_greeting(&greeting, length) && greeting.version != LAYOUT_VERSION)
 		peer_break(peer, "runs an anyverbs whose shared memory has another layout version");
-	else if (is_greeting(&greeting, length) && fd >= 0 && channel == &peer->out)
+	else if (is_greeting(&greeting, length) && channel == &peer->out)
 		direct_open(peer, fd);
 	if (fd >= 0)
 		close(fd);

@@ -32,7 +32,7 @@ static ALWAYS_INLINE bool express_receive(struct qp *qp, const struct packet *pa
 	struct ibv_wc *wc;
 
 	if ((packet->opcode != IBV_WR_SEND && packet->opcode != IBV_WR_SEND_WITH_IMM) ||
-	    (packet->flags & PACKET_WHOLE) != PACKET_WHOLE || qp->state != IBV_QPS_RTS ||
+	    (packet->flags & PACKET_WHOLE) != PACKET_WHOLE || qp->state == IBV_QPS_ERR ||
 	    packet->psn != atomic_load_explicit(&qp->gate->psn, memory_order_relaxed) ||
 	    packet->mtu != qp->mtu || qp->arrival.active || qp->arrival.has_wqe ||
 	    rq->head == rq->tail || rq->limit || qp->node->faults || !wqe->num_sge ||

@@ -199,12 +199,17 @@ static bool transmit(struct qp *qp, struct send_wqe *wqe)
 			return transmit_to_nobody(qp, wqe);
 		qp->peer = peer;
 	}
-	if (!opcode_in(wqe->opcode, SEND_OPCODES) && direct_transmit(qp, wqe)) {
+	switch (opcode_in(wqe->opcode, SEND_OPCODES) ? DIRECT_NO : direct_transmit(qp, wqe)) {
+	case DIRECT_DONE:
 		send_advance(qp);
 		send_complete(qp);
 		return true;
+	case DIRECT_LATER:
+		doorbell_ring(&peer->out, atomic_load(&peer->out.ring->responder_call));
+		return wait_for_room(qp, peer);
+	default:
+		return transmit_piece(qp, peer, wqe);
 	}
-	return transmit_piece(qp, peer, wqe);
 }
 
 static NOINLINE void read_answer(struct peer *peer, const struct flight *flight, struct cell *cell)
