@@ -107,6 +107,8 @@ static NOINLINE int rest(struct cq *cq, struct seat *seat)
 	if (!list_empty(&node->service.timers))
 		timers_run(node);
 	local_look_around(node);
+	if (yield)
+		service_help(node);
 	biased_unlock(&node->lock, seat);
 	if (yield)
 		sched_yield();

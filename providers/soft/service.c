@@ -150,6 +150,28 @@ static void alarm_ready(struct node *node, struct watch *watch)
 	eventfd_read(watch->fd, &count);
 }
 
+static void dispatch(struct node *node, const struct epoll_event *event)
+{
+	struct watch *watch = node->service.watches[event->data.u64];
+
+	if (watch)
+		watch->ready(node, watch);
+}
+
+void service_help(struct node *node)
+{
+	struct epoll_event events[8];
+	int saved = errno, cancel_state, count;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	count = epoll_wait(node->service.epoll_fd, events, ARRAY_SIZE(events), 0);
+	for (int i = 0; i < count; i++)
+		if (events[i].data.u64 != (uint64_t)node->service.alarm.fd)
+			dispatch(node, &events[i]);
+	pthread_setcancelstate(cancel_state, NULL);
+	errno = saved;
+}
+
 /* Returns when to look again. */
 static uint64_t visit(struct node *node, const struct epoll_event *events, int count, uint64_t tick)
 {
@@ -157,12 +179,8 @@ static uint64_t visit(struct node *node, const struct epoll_event *events, int c
 	uint64_t wake_at;
 
 	atomic_store_explicit(&service->wake_at, 0, memory_order_relaxed);
-	for (int i = 0; i < count; i++) {
-		struct watch *watch = service->watches[events[i].data.u64];
-
-		if (watch)
-			watch->ready(node, watch);
-	}
+	for (int i = 0; i < count; i++)
+		dispatch(node, &events[i]);
 	local_tick(node);
 	timers_run(node);
 	wake_at = list_empty(&service->timers) ? NEVER : service->next_timer;

@@ -460,6 +460,8 @@ void service_stop(struct node *node); /* without the lock */
 void service_release(struct node *node);
 /* Makes sure that the thread is not asleep for good. */
 void service_rouse(struct node *node);
+/* Does the thread's work in its place: a program that spins at a higher priority keeps it out. */
+void service_help(struct node *node);
 /* Takes over @fd, also on failure. Returns 0 or a negative errno. */
 int watch_start(struct node *node, struct watch *watch, int fd,
 		void (*ready)(struct node *, struct watch *));
