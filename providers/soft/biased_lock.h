@@ -59,6 +59,12 @@ static ALWAYS_INLINE struct seat *biased_enter(struct biased_lock *lock)
 	return NULL;
 }
 
+static ALWAYS_INLINE void biased_leave(struct seat *seat)
+{
+	/* Release: pairs with the acquire in end_favour(). */
+	atomic_store_explicit(&seat->inside, false, memory_order_release);
+}
+
 /* The result is for biased_unlock(). */
 static ALWAYS_INLINE struct seat *biased_lock(struct biased_lock *lock)
 {
@@ -71,9 +77,8 @@ static ALWAYS_INLINE struct seat *biased_lock(struct biased_lock *lock)
 
 static ALWAYS_INLINE void biased_unlock(struct biased_lock *lock, struct seat *seat)
 {
-	/* Release: pairs with the acquire in end_favour(). */
 	if (likely(seat))
-		atomic_store_explicit(&seat->inside, false, memory_order_release);
+		biased_leave(seat);
 	else
 		biased_unlock_slow(lock);
 }

@@ -115,41 +115,68 @@ static NOINLINE int rest(struct cq *cq, struct seat *seat)
 	return result;
 }
 
-static ALWAYS_INLINE int poll(struct cq *cq, int wanted, struct ibv_wc *wc, uint64_t *timestamp)
+static ALWAYS_INLINE int hand_over(struct cq *cq, int wanted, struct ibv_wc *wc)
+{
+	uint32_t head = cq->head, ready = cq->tail - head;
+	int count = min(wanted, (int)ready);
+
+	for (int i = 0; i < count; i++) {
+		const struct cq_entry *entry = &cq->entries[head++ & cq->mask];
+
+		wc[i] = entry->wc;
+		*entry->freed += entry->slots;
+	}
+	cq->head = head;
+	return max(count, 0);
+}
+
+/* @seat is NULL if the lock has yet to be taken. */
+static ALWAYS_INLINE int poll(struct cq *cq, int wanted, struct ibv_wc *wc, struct seat *seat,
+			      uint64_t *timestamp)
 {
 	struct node *node = cq->node;
-	struct seat *seat = biased_lock(&node->lock);
 	int count = 0;
 
-	if (cq->head == cq->tail) {
+	if (unlikely(!seat))
+		biased_lock_slow(&node->lock);
+	if (cq->head == cq->tail)
 		local_poll(node);
-		if (cq->head == cq->tail &&
-		    unlikely(++node->idle_polls % IDLE_POLLS_PER_CLOCK == 0 || cq->overrun))
-			return rest(cq, seat);
-	}
-	for (; count < wanted && cq->head != cq->tail; count++) {
-		const struct cq_entry *entry = &cq->entries[cq->head & cq->mask];
-
+	if (cq->head != cq->tail) {
 		if (timestamp && cq->timestamps)
 			*timestamp = cq->timestamps[cq->head & cq->mask];
-		wc[count] = entry->wc;
-		*entry->freed += entry->slots;
-		cq->head++;
+		count = hand_over(cq, wanted, wc);
 		node->idle_polls = 0;
+	} else if (unlikely(++node->idle_polls % IDLE_POLLS_PER_CLOCK == 0 || cq->overrun)) {
+		return rest(cq, seat);
 	}
 	biased_unlock(&node->lock, seat);
 	return count;
 }
 
-int cq_poll(struct ibv_cq *cq, int wanted, struct ibv_wc *wc)
+static NOINLINE int poll_for_more(struct cq *cq, int wanted, struct ibv_wc *wc, struct seat *seat)
 {
-	return poll((struct cq *)cq, wanted, wc, NULL);
+	return poll(cq, wanted, wc, seat, NULL);
+}
+
+int cq_poll(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
+{
+	struct cq *cq = (struct cq *)ibv;
+	struct seat *seat = biased_enter(&cq->node->lock);
+	int count;
+
+	if (!seat || cq->head == cq->tail)
+		return poll_for_more(cq, wanted, wc, seat);
+	count = hand_over(cq, wanted, wc);
+	cq->node->idle_polls = 0;
+	biased_leave(seat);
+	return count;
 }
 
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct cq *cq = (struct cq *)ex;
-	int count = poll(cq, 1, &cq->current, &cq->current_timestamp);
+	int count =
+		poll(cq, 1, &cq->current, biased_enter(&cq->node->lock), &cq->current_timestamp);
 
 	if (count <= 0)
 		return count ? -count : ENOENT;

@@ -7,6 +7,7 @@
 #define SOFT_PACKET_H
 
 #include <stdint.h>
+#include <string.h>
 
 #define PSN_MASK 0xffffffU
 #define GRH_BYTES 40
@@ -65,6 +66,15 @@ enum verdict {
 	VERDICT_NO_PROCESS,
 	VERDICT_CLOSED,
 };
+
+/* The fields before psn, as one word. They are the same in all of a QP's short sends. */
+static inline uint64_t packet_heading(const struct packet *packet)
+{
+	uint64_t heading;
+
+	memcpy(&heading, packet, sizeof(heading));
+	return heading;
+}
 
 /* An answer is a verdict with 24 bits of detail: the RNR timer, MTU, state or expected PSN. */
 static inline uint32_t answer_of(enum verdict verdict, uint32_t detail)

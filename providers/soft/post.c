@@ -112,16 +112,25 @@ static NOINLINE int post_list(struct qp *qp, struct ibv_send_wr *wr, struct ibv_
 	return error;
 }
 
+/* @seat is NULL if the lock has yet to be taken. */
+static NOINLINE int post_chain(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+			       struct seat *seat)
+{
+	if (!seat)
+		biased_lock_slow(&qp->node->lock);
+	while (wr && express_send(qp, wr))
+		wr = wr->next;
+	return post_list(qp, wr, bad_wr, seat, IBV_MW_TYPE_2);
+}
+
 int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct qp *qp = (struct qp *)ibv;
-	struct seat *seat = biased_lock(&qp->node->lock);
+	struct seat *seat = biased_enter(&qp->node->lock);
 
-	while (wr && express_send(qp, wr))
-		wr = wr->next;
-	if (wr)
-		return post_list(qp, wr, bad_wr, seat, IBV_MW_TYPE_2);
-	biased_unlock(&qp->node->lock, seat);
+	if (unlikely(!seat || !wr || wr->next || !express_send(qp, wr)))
+		return post_chain(qp, wr, bad_wr, seat);
+	biased_leave(seat);
 	return 0;
 }
 

@@ -18,6 +18,7 @@ void qp_update_gate(struct qp *qp)
 	bool open = qp->established && qp->state != IBV_QPS_ERR && qp->link == &local_link &&
 		    !faults_cut_port(qp->node);
 
+	qp->express_out = qp->express_in = 0;
 	/* Sequentially consistent: pairs with the claim in direct_transmit(). */
 	atomic_store(&qp->gate->value,
 		     open ? gate_value(qp->dest_qp_num, qp->type, qp->mtu, access) : 0);

@@ -35,11 +35,30 @@ static ALWAYS_INLINE struct ibv_recv_wr *append(struct recv_queue *queue, struct
 	return wr;
 }
 
-int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+/* One request of one piece, with no call and so no stack frame. */
+static ALWAYS_INLINE bool append_simple(struct recv_queue *queue, const struct ibv_recv_wr *wr)
 {
-	struct qp *qp = (struct qp *)ibv;
-	struct seat *seat = biased_lock(&qp->node->lock);
+	uint32_t tail = queue->tail;
+	struct recv_wqe *wqe = recv_wqe_at(queue, tail);
+
+	if (unlikely(!wr || wr->next || wr->num_sge != 1 || tail - queue->freed >= queue->depth))
+		return false;
+	wqe->wr_id = wr->wr_id;
+	wqe->num_sge = 1;
+	wqe->sges[0] = *wr->sg_list;
+	queue->tail = tail + 1;
+	return true;
+}
+
+/* @seat is NULL if the lock has yet to be taken. */
+static NOINLINE int post_chain(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
+			       struct ibv_recv_wr **bad_wr, struct seat *seat)
+{
 	struct refusal refusal = { ANYVERBS_NO_QUEUE, 0, 0 };
+	struct qp *qp = (struct qp *)ibv;
+
+	if (!seat)
+		biased_lock_slow(&qp->node->lock);
 
 	if (unlikely(qp->state == IBV_QPS_RESET) && qp->rq == &qp->own_rq)
 		refusal = (struct refusal){ ANYVERBS_WRONG_STATE, IBV_QPS_RESET, 0 };
@@ -49,6 +68,19 @@ int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **b
 		recv_flush(qp);
 	biased_unlock(&qp->node->lock, seat);
 	return refuse_recv_from(wr, bad_wr, ibv, &refusal);
+}
+
+int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct qp *qp = (struct qp *)ibv;
+	struct seat *seat = biased_enter(&qp->node->lock);
+
+	/* A QP with no queue of its own has one of depth 0 here. */
+	if (unlikely(!seat || qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR ||
+		     !append_simple(&qp->own_rq, wr)))
+		return post_chain(ibv, wr, bad_wr, seat);
+	biased_leave(seat);
+	return 0;
 }
 
 int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

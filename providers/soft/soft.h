@@ -344,6 +344,12 @@ struct qp {
 
 	/* The local link's. */
 	struct peer *peer;
+	/*
+	 * The headings of the last whole send each way, while nothing has changed since that would
+	 * make another need the general path's checks. Else 0.
+	 */
+	uint64_t express_out;
+	uint64_t express_in;
 	struct list blocked; /* waits for room in a ring */
 	uint32_t last_cell;  /* follows the last cell that it filled */
 	bool direct_failed;  /* the last attempt did */

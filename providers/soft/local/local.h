@@ -32,9 +32,12 @@ struct peer {
 	struct list busy; /* polls look at it; else it rings the doorbell */
 	struct channel in;
 	struct channel out;
-	uint32_t retired;  /* cells of out whose answer was read */
-	uint32_t waited;   /* polls since one was */
-	uint32_t patience; /* polls to hope for a reply before reading ring->taken */
+	uint32_t retired;     /* cells of out whose answer was read */
+	uint32_t waited;      /* polls since one was */
+	uint32_t patience;    /* polls to hope for a reply before reading ring->taken */
+	uint32_t streak;      /* in.position when we last sent it a cell, */
+	uint32_t streak_from; /* and out.position then */
+	uint32_t holdoff;     /* polls that leave its ring alone */
 	uint32_t data_head;
 	uint32_t data_tail;
 	uint32_t calls; /* our call word */
@@ -123,8 +126,7 @@ void local_tick(struct node *node);
 void local_look_around(struct node *node);
 
 /* receive.c */
-/* Both return whether anything happened. */
-bool peer_receive(struct peer *peer, uint32_t most);
+/* Takes its cells and reads its answers. Returns whether there were any. */
 bool peer_serve(struct peer *peer);
 /* For ibv_poll_cq(). */
 void local_poll(struct node *node);
@@ -181,16 +183,20 @@ static ALWAYS_INLINE void doorbell_check(struct channel *channel, _Atomic uint32
 /* Cells ahead of the one being filled, to own by the time that they are needed. */
 #define PREFETCH_CELLS 4
 
-/* Hands over the cell at out.position, whose packet, place and flight are filled. */
-static ALWAYS_INLINE void cell_publish(struct peer *peer, struct cell *cell)
+/* Hands over the cell at out.position, whose packet and place are filled. */
+static ALWAYS_INLINE void cell_stamp(struct peer *peer, struct cell *cell)
 {
-	struct ring *ring = peer->out.ring;
-	uint32_t position = ++peer->out.position;
-
 	cell->taken = peer->in.position;
 	/* Release: pairs with the acquire in cell_arrived(). */
-	atomic_store_explicit(&cell->stamp, position, memory_order_release);
-	__builtin_prefetch(&ring->cells[(position + PREFETCH_CELLS) % RING_CELLS], 1);
+	atomic_store_explicit(&cell->stamp, ++peer->out.position, memory_order_release);
+}
+
+/* Follows cell_stamp(). */
+static ALWAYS_INLINE void cell_announce(struct peer *peer)
+{
+	struct ring *ring = peer->out.ring;
+
+	__builtin_prefetch(&ring->cells[(peer->out.position + PREFETCH_CELLS) % RING_CELLS], 1);
 	peer->active = true;
 	if (unlikely(list_empty(&peer->busy)))
 		peer_wake(peer);

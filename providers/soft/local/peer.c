@@ -119,6 +119,7 @@ static void bereave(struct qp *qp, const struct peer *peer, bool orderly)
 
 	list_remove(&qp->blocked);
 	qp->peer = NULL;
+	qp->express_out = qp->express_in = 0;
 	/* An XRC QP's peer is only the node of the SRQ that it last sent to. */
 	if (qp->type != IBV_QPT_XRC_SEND)
 		qp->peer_gone = orderly ? VERDICT_CLOSED : VERDICT_NO_PROCESS;
@@ -482,6 +483,7 @@ void local_close(struct node *node)
 	list_for_each(qp, &node->all_qps, member) {
 		list_remove(&qp->blocked);
 		qp->peer = NULL;
+		qp->express_out = qp->express_in = 0;
 	}
 	/* Peers first: whoever sees our number in new hands has then seen us go. */
 	list_for_each_safe(peer, following, &local->peers, member)

@@ -10,57 +10,105 @@
 /* By then the peer is not polling, and its service thread should do the work. */
 #define POLLS_BEFORE_RINGING 2048
 #define CELLS_PER_POLL 32
+/*
+ * A reader that has caught up with a stream takes each line away while it is being written, and
+ * slows both sides. It does better to let some cells gather.
+ */
+#define CELLS_IN_A_STREAM 64
+#define POLLS_TO_LET_GATHER 96
 
 static ALWAYS_INLINE struct cell *cell_arrived(const struct peer *peer)
 {
 	struct cell *cell = &peer->in.ring->cells[peer->in.position % RING_CELLS];
 
-	/* Acquire: pairs with the release in cell_publish(). */
+	/* Acquire: pairs with the release in cell_stamp(). */
 	return atomic_load_explicit(&cell->stamp, memory_order_acquire) == peer->in.position + 1
 		       ? cell
 		       : NULL;
 }
 
-/* A whole send into a receive of one piece. Returns false, having changed nothing, for the rest. */
-static ALWAYS_INLINE bool express_receive(struct qp *qp, const struct packet *packet,
-					  const void *payload)
+/* The peer can change a cell at any time, so each field is read once, and that copy is checked. */
+#define READ_ONCE(field) (*(volatile __typeof__(field) *)&(field))
+
+/* Returns NULL unless it lies within the ring. */
+static ALWAYS_INLINE void *payload_of(const struct peer *peer, struct cell *cell, uint32_t length,
+				      bool send)
 {
-	struct recv_queue *rq = qp->rq;
-	const struct recv_wqe *wqe = recv_wqe_at(rq, rq->head);
-	uint32_t length = packet->length;
+	uint32_t place = READ_ONCE(cell->place);
+
+	if (place == PLACE_CELL)
+		return likely(length <= cell_room(send)) ? cell_payload(&cell->packet, send) : NULL;
+	return likely(length <= PIECE_BYTES && place <= RING_DATA_BYTES - length)
+		       ? peer->in.ring->data + place
+		       : NULL;
+}
+
+/*
+ * A send just like the last, into a receive of one piece. Returns false, having changed nothing,
+ * for anything else.
+ */
+static ALWAYS_INLINE bool express_receive(struct peer *peer, struct cell *cell)
+{
+	uint32_t psn = READ_ONCE(cell->packet.psn), length = READ_ONCE(cell->packet.length);
+	struct qp *qp = peer->node->qps[index_of(READ_ONCE(cell->packet.target))];
+	const struct recv_wqe *wqe;
 	const struct key *key;
+	struct recv_queue *rq;
+	const void *payload;
+	struct packet like;
 	struct ibv_wc *wc;
 
-	if ((packet->opcode != IBV_WR_SEND && packet->opcode != IBV_WR_SEND_WITH_IMM) ||
-	    (packet->flags & PACKET_WHOLE) != PACKET_WHOLE || qp->state == IBV_QPS_ERR ||
-	    packet->psn != atomic_load_explicit(&qp->gate->psn, memory_order_relaxed) ||
-	    packet->mtu != qp->mtu || qp->arrival.active || qp->arrival.has_wqe ||
-	    rq->head == rq->tail || rq->limit || qp->node->faults || !wqe->num_sge ||
-	    length > wqe->sges[0].length)
+	if (unlikely(!qp || qp->peer != peer || !qp->express_in ||
+		     packet_heading(&cell->packet) != qp->express_in ||
+		     psn != atomic_load_explicit(&qp->gate->psn, memory_order_relaxed) ||
+		     qp->node->faults))
 		return false;
-	key = key_find(qp->node->directory, wqe->sges[0].lkey, rq->pd,
+	rq = qp->rq;
+	wqe = recv_wqe_at(rq, rq->head);
+	payload = payload_of(peer, cell, length, true);
+	if (unlikely(rq->head == rq->tail || rq->limit || !wqe->num_sge ||
+		     length > wqe->sges[0].length || !payload))
+		return false;
+	key = key_find(peer->node->directory, wqe->sges[0].lkey, rq->pd,
 		       IBV_ACCESS_LOCAL_WRITE | KEY_LOCAL | KEY_STEADY, wqe->sges[0].addr, length);
 	if (unlikely(!key))
 		return false;
-	if (length <= 32)
-		copy_small(key_host(key, wqe->sges[0].addr), payload, length);
-	else
-		memcpy(key_host(key, wqe->sges[0].addr), payload, length);
 	rq->head++;
-	wc = recv_report(qp, wqe->wr_id, IBV_WC_SUCCESS, length);
-	if (packet->opcode == IBV_WR_SEND_WITH_IMM) {
-		wc->wc_flags = IBV_WC_WITH_IMM;
-		wc->imm_data = packet->immediate;
-	}
-	cq_commit(qp->recv_cq, packet->flags & PACKET_SOLICITED);
 	qp->counters.received_messages++;
 	qp->counters.received_bytes += length;
-	atomic_store_explicit(&qp->gate->psn, psn_after(packet->psn, length, qp->mtu),
-			      memory_order_relaxed);
+	if (likely(length <= 32)) {
+		atomic_store_explicit(&qp->gate->psn, (psn + 1) & PSN_MASK, memory_order_relaxed);
+		copy_small(key_host(key, wqe->sges[0].addr), payload, length);
+	} else {
+		atomic_store_explicit(&qp->gate->psn, psn_after(psn, length, qp->mtu),
+				      memory_order_relaxed);
+		memcpy(key_host(key, wqe->sges[0].addr), payload, length);
+	}
+	memcpy(&like, &qp->express_in, sizeof(qp->express_in));
+	wc = recv_report(qp, wqe->wr_id, IBV_WC_SUCCESS, length);
+	if (unlikely(like.opcode == IBV_WR_SEND_WITH_IMM)) {
+		wc->wc_flags = IBV_WC_WITH_IMM;
+		wc->imm_data = cell->packet.immediate;
+	}
+	cq_commit(qp->recv_cq, like.flags & PACKET_SOLICITED);
 	return true;
 }
 
-static NOINLINE uint32_t deliver(struct peer *peer, const struct packet *packet, void *payload)
+static uint32_t deliver_connected(struct qp *qp, const struct packet *packet, uint32_t source,
+				  void *payload)
+{
+	uint32_t answer = respond(qp, packet, source, payload, true);
+	bool simple = !answer && opcode_in(packet->opcode, UD_OPCODES) &&
+		      (packet->flags & PACKET_WHOLE) == PACKET_WHOLE && packet->mtu == qp->mtu;
+
+	if (simple)
+		qp->express_in = packet_heading(packet);
+	else if (qp->arrival.active || qp->arrival.has_wqe)
+		qp->express_in = 0;
+	return answer;
+}
+
+static uint32_t deliver(struct peer *peer, const struct packet *packet, void *payload)
 {
 	uint32_t source = peer->number << QP_INDEX_BITS | index_of(packet->source);
 	struct qp *qp = peer->node->qps[index_of(packet->target)];
@@ -77,44 +125,29 @@ static NOINLINE uint32_t deliver(struct peer *peer, const struct packet *packet,
 		return answer_of(VERDICT_WRONG_STATE, qp->state);
 	if (qp->type != packet->transport)
 		return VERDICT_OTHER_PEER;
-	if (qp->type != IBV_QPT_UD) {
-		/* Once its peer has gone, a newcomer with the same number is somebody else. */
-		if (qp->link != &local_link || qp->dest_qp_num != source || qp->peer_gone)
-			return VERDICT_OTHER_PEER;
-		qp->peer = peer;
-	}
-	return respond(qp, packet, source, payload, true);
+	if (qp->type == IBV_QPT_UD)
+		return respond(qp, packet, source, payload, true);
+	/* Once its peer has gone, a newcomer with the same number is somebody else. */
+	if (qp->link != &local_link || qp->dest_qp_num != source || qp->peer_gone)
+		return VERDICT_OTHER_PEER;
+	qp->peer = peer;
+	return deliver_connected(qp, packet, source, payload);
 }
 
 /* Returns false if the cell is nonsense. */
-static ALWAYS_INLINE bool take(struct peer *peer, struct cell *cell)
+static NOINLINE bool take(struct peer *peer, struct cell *cell)
 {
-	/* The peer can change the cell at any time, so check and use only a copy. */
 	struct packet packet = cell->packet;
-	uint32_t place = cell->place, taken = cell->taken, answer;
-	struct qp *qp;
+	uint32_t answer;
 	void *payload;
-	bool send;
 
-	__asm__ volatile("" : "+m"(packet), "+r"(place), "+r"(taken));
-	send = opcode_in(packet.opcode, SEND_OPCODES);
-	if (place == PLACE_CELL && likely(packet.length <= cell_room(send)))
-		payload = cell_payload(&cell->packet, send);
-	else if (likely(packet.length <= PIECE_BYTES &&
-			place <= RING_DATA_BYTES - (uint32_t)packet.length))
-		payload = peer->in.ring->data + place;
-	else
+	/* Keeps the compiler from going back to the cell for a field. */
+	__asm__ volatile("" : "+m"(packet));
+	payload = payload_of(peer, cell, packet.length, opcode_in(packet.opcode, SEND_OPCODES));
+	if (unlikely(!payload || packet.mtu < IBV_MTU_256 || packet.mtu > IBV_MTU_4096)) {
+		peer_break(peer, "wrote a malformed cell into its ring");
 		return false;
-	if (taken - peer->retired - 1 < cells_in_flight(peer))
-		peer_retire(peer, taken);
-
-	qp = peer->node->qps[index_of(packet.target)];
-	if (likely(qp && qp->peer == peer && qp->established &&
-		   packet.source == index_of(qp->dest_qp_num) && packet.transport == qp->type &&
-		   express_receive(qp, &packet, payload)))
-		return true;
-	if (unlikely(packet.mtu < IBV_MTU_256 || packet.mtu > IBV_MTU_4096))
-		return false;
+	}
 	answer = deliver(peer, &packet, payload);
 	if (answer) {
 		cell->answer = answer;
@@ -123,32 +156,58 @@ static ALWAYS_INLINE bool take(struct peer *peer, struct cell *cell)
 	return true;
 }
 
-bool peer_receive(struct peer *peer, uint32_t most)
+/* Takes @cell, and up to @most in all. */
+static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t most)
 {
 	struct ring *ring = peer->in.ring;
-	struct cell *cell = ring && !peer->broken ? cell_arrived(peer) : NULL;
 
-	if (!cell)
-		return false;
-	do {
+	if (peer->streak_from != peer->out.position) {
+		peer->streak_from = peer->out.position;
+		peer->streak = peer->in.position;
+	}
+	if (unlikely(peer->broken))
+		return;
+	for (;;) {
+		uint32_t taken = READ_ONCE(cell->taken);
 		bool bulk = cell->place != PLACE_CELL;
 
-		if (unlikely(!take(peer, cell))) {
-			peer_break(peer, "wrote a malformed cell into its ring");
+		if (taken - peer->retired - 1 < cells_in_flight(peer)) {
+			peer_retire(peer, taken);
+			/* In a dialogue nothing follows yet, and looking would cost a cache miss.
+			 */
+			if (most == CELLS_PER_POLL && !cells_in_flight(peer))
+				most = 1;
+		}
+		if (unlikely(!express_receive(peer, cell)) && !take(peer, cell))
+			break;
+		peer->in.position++;
+		if (!--most)
+			break;
+		cell = cell_arrived(peer);
+		if (!cell) {
+			if (!bulk && peer->in.position - peer->streak >= CELLS_IN_A_STREAM)
+				peer->holdoff = POLLS_TO_LET_GATHER;
 			break;
 		}
-		peer->in.position++;
 		/* The requester can refill a piece while we copy the next. */
-		if (bulk)
+		if (unlikely(bulk))
 			atomic_store_explicit(&ring->taken, peer->in.position,
 					      memory_order_release);
-	} while (--most && (cell = cell_arrived(peer)));
+	}
 	/* Release: pairs with the acquire in peer_collect(). */
 	atomic_store_explicit(&ring->taken, peer->in.position, memory_order_release);
 	peer->active = true;
 	peer->patience = POLLS_FOR_A_REPLY;
 	doorbell_check(&peer->in, &ring->requester_call);
-	return true;
+}
+
+static ALWAYS_INLINE bool peer_receive(struct peer *peer, uint32_t most)
+{
+	struct cell *cell = peer->in.ring ? cell_arrived(peer) : NULL;
+
+	if (cell)
+		receive_from(peer, cell, most);
+	return cell;
 }
 
 bool peer_serve(struct peer *peer)
@@ -179,8 +238,12 @@ void local_poll(struct node *node)
 			      atomic_load_explicit(&node->polls, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
 	list_for_each(peer, &node->busy_peers, busy) {
-		bool moved =
-			peer->in.ring && cell_arrived(peer) && peer_receive(peer, CELLS_PER_POLL);
+		bool moved = false;
+
+		if (unlikely(peer->holdoff))
+			peer->holdoff--;
+		else
+			moved = peer_receive(peer, CELLS_PER_POLL);
 
 		moved |= poll_answers(peer);
 		if (moved && unlikely(peer->calls & CALL_WANTED) && !node->armed_cqs)

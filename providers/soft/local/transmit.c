@@ -35,7 +35,8 @@ static void commit(struct peer *peer, const struct flight *flight, const struct 
 
 	cell->place = flight->place;
 	cell->packet = *packet;
-	cell_publish(peer, cell);
+	cell_stamp(peer, cell);
+	cell_announce(peer);
 }
 
 static bool wait_for_room(struct qp *qp, struct peer *peer)
@@ -153,6 +154,10 @@ static bool transmit_piece(struct qp *qp, struct peer *peer, struct send_wqe *wq
 	send_advance(qp);
 	if (!is_reliable(qp))
 		send_complete(qp);
+	if (qp->type == IBV_QPT_RC && qp->state == IBV_QPS_RTS && !qp->express_out) {
+		packet.opcode = packet.flags = 0;
+		qp->express_out = packet_heading(&packet);
+	}
 	/* The target of a plain write has no reason to poll. */
 	if (wqe->opcode == IBV_WR_RDMA_WRITE)
 		doorbell_ring(&peer->out, atomic_load(&peer->out.ring->responder_call));
@@ -235,11 +240,12 @@ static NOINLINE void read_answer(struct peer *peer, const struct flight *flight,
 
 void peer_retire(struct peer *peer, uint32_t taken)
 {
-	while (peer->retired != taken) {
-		const struct flight *flight = &peer->flights[peer->retired % RING_CELLS];
-		struct cell *cell = &peer->out.ring->cells[peer->retired % RING_CELLS];
+	struct cell *cells = peer->out.ring->cells;
+
+	for (uint32_t position = peer->retired; position != taken; peer->retired = ++position) {
+		const struct flight *flight = &peer->flights[position % RING_CELLS];
+		struct cell *cell = &cells[position % RING_CELLS];
 		struct qp *qp = flight->qp;
-		uint32_t data_end = flight->data_end;
 
 		/* The cell stays ours meanwhile, though a completion may make the QP send more. */
 		if (qp && likely(flight->last && !flight->fetch && cell->place != PLACE_ANSWERED)) {
@@ -248,8 +254,7 @@ void peer_retire(struct peer *peer, uint32_t taken)
 		} else if (qp) {
 			read_answer(peer, flight, cell);
 		}
-		peer->data_tail = data_end;
-		peer->retired++;
+		peer->data_tail = flight->data_end;
 	}
 	peer->waited = 0;
 	peer->active = true;
@@ -263,7 +268,7 @@ bool peer_collect(struct peer *peer)
 
 	if (!cells_in_flight(peer))
 		return false;
-	/* Acquire: pairs with the release in peer_receive(). */
+	/* Acquire: pairs with the release in receive_from(). */
 	taken = atomic_load_explicit(&peer->out.ring->taken, memory_order_acquire);
 	/* A reply may have told us of more than this does yet. */
 	if (peer->retired - taken <= RING_CELLS)
