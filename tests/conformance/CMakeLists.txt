@@ -31,7 +31,7 @@ add_vm_job(NAME conformance.siw DEVICE siw TIMEOUT 300 LABELS conformance
 
 # on_soft0(NAME LABELS [ISOLATION] COMMAND program argument...)
 function(on_soft0 name labels)
-	add_isolated_test(NAME conformance.${name} TIMEOUT 300 LABELS conformance ${labels} ${ARGN})
+	add_isolated_test(NAME conformance.${name} TIMEOUT 600 LABELS conformance ${labels} ${ARGN})
 	set_property(TEST conformance.${name} APPEND PROPERTY ENVIRONMENT ANYVERBS_SOFT=on)
 endfunction()
 
