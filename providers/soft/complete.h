@@ -87,10 +87,29 @@ static ALWAYS_INLINE void copy_small(void *target, const void *source, uint32_t 
 	} else if (length >= 8) {
 		memcpy(to, from, 8);
 		memcpy(to + length - 8, from + length - 8, 8);
-	} else {
-		for (uint32_t i = 0; i < length; i++)
-			((volatile char *)to)[i] = from[i];
+	} else if (length >= 4) {
+		memcpy(to, from, 4);
+		memcpy(to + length - 4, from + length - 4, 4);
+	} else if (length) {
+		to[0] = from[0];
+		to[length / 2] = from[length / 2];
+		to[length - 1] = from[length - 1];
 	}
+}
+
+/* The last byte lands last. */
+static ALWAYS_INLINE void copy_in_order(void *target, const void *source, size_t length)
+{
+	if (!length)
+		return;
+	length--;
+	if (length <= 32)
+		copy_small(target, source, length);
+	else
+		memmove(target, source, length);
+	/* Release: pairs with a program that spins on the last byte and then reads the rest. */
+	atomic_store_explicit((_Atomic char *)target + length, ((const char *)source)[length],
+			      memory_order_release);
 }
 
 #endif

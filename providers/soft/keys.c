@@ -179,7 +179,7 @@ static struct seat *region_withdraw(struct node *node, uint32_t value, struct se
 {
 	struct key *key = key_at(node, value);
 
-	/* Sequentially consistent: pairs with the claim in direct_transmit(). */
+	/* Sequentially consistent: pairs with claim() in direct.c. */
 	atomic_store(&key->value, 0);
 	seat = direct_wait_for_key(node, value, key->access & KEY_SHARED, seat, verb);
 	key->pd = 0;

@@ -118,9 +118,13 @@ static NOINLINE int post_chain(struct qp *qp, struct ibv_send_wr *wr, struct ibv
 {
 	if (!seat)
 		biased_lock_slow(&qp->node->lock);
-	while (wr && express_send(qp, wr))
+	while (wr &&
+	       (wr->opcode == IBV_WR_RDMA_WRITE ? direct_write(qp, wr) : express_send(qp, wr)))
 		wr = wr->next;
-	return post_list(qp, wr, bad_wr, seat, IBV_MW_TYPE_2);
+	if (wr)
+		return post_list(qp, wr, bad_wr, seat, IBV_MW_TYPE_2);
+	biased_unlock(&qp->node->lock, seat);
+	return 0;
 }
 
 int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)

@@ -19,7 +19,7 @@ void qp_update_gate(struct qp *qp)
 		    !faults_cut_port(qp->node);
 
 	qp->express_out = qp->express_in = 0;
-	/* Sequentially consistent: pairs with the claim in direct_transmit(). */
+	/* Sequentially consistent: pairs with claim() in direct.c. */
 	atomic_store(&qp->gate->value,
 		     open ? gate_value(qp->dest_qp_num, qp->type, qp->mtu, access) : 0);
 }

@@ -510,7 +510,7 @@ bool span_gather(struct node *node, const struct span *span, void *target);
 bool span_scatter(struct node *node, const struct span *span, const void *source);
 /* The last byte lands last. */
 bool copy_carefully(struct node *node, void *target, const void *source, size_t length);
-void copy_in_order(void *target, const void *source, size_t length);
+
 /* Makes the last byte a piece of its own, which the kernel then copies last. */
 void span_split_last_byte(struct span *span);
 

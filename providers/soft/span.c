@@ -47,20 +47,6 @@ void span_split_last_byte(struct span *span)
 	span->count++;
 }
 
-void copy_in_order(void *target, const void *source, size_t length)
-{
-	if (!length)
-		return;
-	length--;
-	if (length <= 32)
-		copy_small(target, source, length);
-	else
-		memmove(target, source, length);
-	/* Release: pairs with a program that spins on the last byte and then reads the rest. */
-	atomic_store_explicit((_Atomic char *)target + length, ((const char *)source)[length],
-			      memory_order_release);
-}
-
 /* Through a file, which needs no permission. The raw calls are no cancellation points. */
 static bool bounce(struct node *node, char *target, const char *source, size_t length)
 {

@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "providers/soft/local/local.h"
+#include "providers/soft/local/express.h"
 
 #define DIRECT_OPCODES (OPCODE_BIT(RDMA_WRITE) | OPCODE_BIT(ATOMIC_WRITE) | FETCH_OPCODES)
 #define MAX_VIEWS 256
@@ -169,32 +169,93 @@ static ALWAYS_INLINE bool is_alive(const struct peer *peer)
 		 FUTEX_OWNER_DIED);
 }
 
-/* With the claim made. */
-static ALWAYS_INLINE bool attempt(struct qp *qp, struct peer *peer, const struct send_wqe *wqe,
-				  struct span *span)
+static ALWAYS_INLINE void claim(struct qp *qp, uint32_t rkey)
 {
-	const struct gate *gate = &peer->directory->gates[index_of(qp->dest_qp_num)];
+	/* Either the owner sees this claim, or we see what it retired: pairs with find_claimant().
+	 */
+	atomic_store(&qp->peer->out.ring->claim, (uint64_t)qp->dest_qp_num << 32 | rkey);
+}
+
+static ALWAYS_INLINE void unclaim(struct qp *qp)
+{
+	/* Release: our bytes land before the owner's wait ends. */
+	atomic_store_explicit(&qp->peer->out.ring->claim, 0, memory_order_release);
+}
+
+static ALWAYS_INLINE const struct gate *gate_of(const struct qp *qp)
+{
+	return &qp->peer->directory->gates[index_of(qp->dest_qp_num)];
+}
+
+/* This and the next hold for as long as the claim does. */
+static ALWAYS_INLINE bool is_gate_open(const struct qp *qp, uint32_t right)
+{
+	return (atomic_load(&gate_of(qp)->value) & ~(uint64_t)(GATE_ACCESS_MASK & ~right)) ==
+		       gate_value(qp->number, qp->type, qp->mtu, right) &&
+	       atomic_load_explicit(&gate_of(qp)->psn, memory_order_relaxed) == qp->sq.psn &&
+	       is_alive(qp->peer);
+}
+
+static ALWAYS_INLINE const struct key *remote_key(const struct qp *qp, uint32_t rkey,
+						  uint32_t right, uint64_t address, uint32_t length)
+{
+	/* Windows are not KEY_LOCAL: they are invalidated where nobody can wait for a claim. */
+	return key_find(qp->peer->directory, rkey,
+			atomic_load_explicit(&gate_of(qp)->pd, memory_order_relaxed),
+			right | KEY_LOCAL, address, length);
+}
+
+/* With the claim made. */
+static bool attempt(struct qp *qp, const struct send_wqe *wqe, struct span *span)
+{
 	uint32_t right = remote_right(wqe->opcode);
-	uint64_t value = atomic_load(&gate->value);
 	const struct key *key;
 	char *first_byte;
 
-	if ((value & ~(uint64_t)(GATE_ACCESS_MASK & ~right)) !=
-		    gate_value(qp->number, qp->type, qp->mtu, right) ||
-	    atomic_load_explicit(&gate->psn, memory_order_relaxed) != qp->sq.psn || !is_alive(peer))
+	if (!is_gate_open(qp, right))
 		return false;
 	if (!wqe->length)
 		return true;
-	/* Windows are not KEY_LOCAL: they are invalidated where nobody can wait for a claim. */
-	key = key_find(peer->directory, wqe->remote.rkey,
-		       atomic_load_explicit(&gate->pd, memory_order_relaxed), right | KEY_LOCAL,
-		       wqe->remote.address, wqe->length);
+	key = remote_key(qp, wqe->remote.rkey, right, wqe->remote.address, wqe->length);
 	if (!key)
 		return false;
-	first_byte = span->fragile ? NULL : view_of(peer, key, wqe->remote.rkey);
+	first_byte = span->fragile ? NULL : view_of(qp->peer, key, wqe->remote.rkey);
 	if (first_byte)
 		return access_mapped(qp, wqe, first_byte + (wqe->remote.address - key->iova), span);
-	return access_by_kernel(peer, wqe, key_host(key, wqe->remote.address), span);
+	return access_by_kernel(qp->peer, wqe, key_host(key, wqe->remote.address), span);
+}
+
+/* Only into the region that was mapped last, since with a system call the rest is no cost. */
+bool direct_write(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	uint64_t address = wr->wr.rdma.remote_addr;
+	const struct key *key = NULL;
+	const struct view *view;
+	const void *source;
+	uint32_t length;
+
+	if (!is_express(qp, wr) || qp->sq.done != qp->sq.next)
+		return false;
+	view = list_first(&qp->peer->views, struct view, member);
+	length = wr->sg_list->length;
+	if (!view || view->key != wr->wr.rdma.rkey || !view->first_byte ||
+	    length - 1 >= MAX_MESSAGE)
+		return false;
+	source = express_source(qp, wr);
+	if (unlikely(!source))
+		return false;
+	claim(qp, view->key);
+	if (likely(is_gate_open(qp, IBV_ACCESS_REMOTE_WRITE)))
+		key = remote_key(qp, view->key, IBV_ACCESS_REMOTE_WRITE, address, length);
+	if (unlikely(!key || key->serial != view->serial)) {
+		unclaim(qp);
+		return false;
+	}
+	copy_in_order(view->first_byte + (address - key->iova), source, length);
+	unclaim(qp);
+	express_record(qp, wr);
+	send_complete(qp);
+	return true;
 }
 
 /* Whether everything that the QP sent through the ring has been carried out. */
@@ -220,7 +281,6 @@ static bool is_worth_waiting(const struct qp *qp, const struct peer *peer,
 enum direct_result direct_transmit(struct qp *qp, const struct send_wqe *wqe)
 {
 	struct peer *peer = qp->peer;
-	_Atomic uint64_t *claim = &peer->out.ring->claim;
 	struct span span;
 	bool done;
 
@@ -232,12 +292,9 @@ enum direct_result direct_transmit(struct qp *qp, const struct send_wqe *wqe)
 		return DIRECT_NO;
 	if (!send_resolve(qp, wqe, 0, wqe->opcode == IBV_WR_ATOMIC_WRITE ? 0 : wqe->length, &span))
 		return DIRECT_NO;
-	/* Either the owner sees this claim, or we see what it retired: pairs with find_claimant().
-	 */
-	atomic_store(claim, (uint64_t)qp->dest_qp_num << 32 | wqe->remote.rkey);
-	done = attempt(qp, peer, wqe, &span);
-	/* Release: our bytes land before the owner's wait ends. */
-	atomic_store_explicit(claim, 0, memory_order_release);
+	claim(qp, wqe->remote.rkey);
+	done = attempt(qp, wqe, &span);
+	unclaim(qp);
 	/* The first request fails for no other reason than that it is the first. */
 	qp->direct_failed = !done && qp->counters.sent_messages;
 	return done ? DIRECT_DONE : DIRECT_NO;

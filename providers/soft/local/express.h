@@ -1,75 +1,98 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The commonest request, a short send on an idle RC QP, straight from the program to its cell. */
+/* The commonest requests on an idle RC QP, straight from the program to the peer. */
 #ifndef SOFT_LOCAL_EXPRESS_H
 #define SOFT_LOCAL_EXPRESS_H
 
 #include "providers/soft/local/local.h"
 
-/* Returns false, having changed nothing, for anything that needs the general path. */
+/* Whether @wr, of one piece, can go out at once, with no check beyond that of its memory. */
+static ALWAYS_INLINE bool is_express(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	const struct send_queue *sq = &qp->sq;
+
+	return likely(qp->express_out && !qp->node->faults && wr->num_sge == 1 &&
+		      !(wr->send_flags & IBV_SEND_FENCE) && sq->next == sq->tail &&
+		      sq->tail - sq->freed < sq->depth);
+}
+
+/* Where the bytes of @wr are, or NULL. */
+static ALWAYS_INLINE void *express_source(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+	const struct key *key;
+
+	if (wr->send_flags & IBV_SEND_INLINE)
+		return sge->length <= qp->sq.max_inline ? (void *)(uintptr_t)sge->addr : NULL;
+	key = key_find(qp->node->directory, sge->lkey, qp->pd, KEY_LOCAL | KEY_STEADY, sge->addr,
+		       sge->length);
+	return likely(key) ? key_host(key, sge->addr) : NULL;
+}
+
+/* Puts @wr on the send queue as one that has gone. */
+static ALWAYS_INLINE struct send_wqe *express_record(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct send_wqe *wqe = send_wqe_at(&qp->sq, qp->sq.tail);
+
+	qp->sq.next = ++qp->sq.tail;
+	wqe->wr_id = wr->wr_id;
+	wqe->opcode = wr->opcode;
+	wqe->flags = (wr->send_flags & (IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)) |
+		     qp->forced_flags;
+	wqe->num_sge = 1;
+	wqe->status = IBV_WC_SUCCESS;
+	wqe->length = wr->sg_list->length;
+	return wqe;
+}
+
+/* Like direct_write(), returns false, having changed nothing, for what needs the general path. */
 static ALWAYS_INLINE bool express_send(struct qp *qp, const struct ibv_send_wr *wr)
 {
-	struct send_queue *sq = &qp->sq;
 	struct peer *peer = qp->peer;
-	const struct ibv_sge *sge = wr->sg_list;
-	unsigned int flags = wr->send_flags, opcode = wr->opcode;
 	struct flight *flight;
 	struct send_wqe *wqe;
 	const void *source;
 	struct cell *cell;
-	uint32_t length, position, tail = sq->tail, psn = sq->psn;
+	uint32_t length;
 
-	if ((opcode != IBV_WR_SEND && opcode != IBV_WR_SEND_WITH_IMM) || wr->num_sge != 1 ||
-	    sge->length > cell_room(true) || flags & IBV_SEND_FENCE)
+	if ((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) ||
+	    !is_express(qp, wr))
 		return false;
-	if (unlikely(!qp->express_out || qp->node->faults || sq->next != tail ||
-		     tail - sq->freed >= sq->depth || cells_in_flight(peer) == RING_CELLS))
+	length = wr->sg_list->length;
+	if (length > cell_room(true) || unlikely(cells_in_flight(peer) == RING_CELLS))
 		return false;
-	length = sge->length;
-	source = (void *)(uintptr_t)sge->addr;
-	if (!(flags & IBV_SEND_INLINE)) {
-		const struct key *key = key_find(qp->node->directory, sge->lkey, qp->pd,
-						 KEY_LOCAL | KEY_STEADY, sge->addr, length);
-
-		if (unlikely(!key))
-			return false;
-		source = key_host(key, sge->addr);
-	}
+	source = express_source(qp, wr);
+	if (unlikely(!source))
+		return false;
 
 	/* The peer is reading this line: fill it in one burst, or it is taken away half way. */
-	position = peer->out.position;
-	cell = &peer->out.ring->cells[position % RING_CELLS];
+	cell = &peer->out.ring->cells[peer->out.position % RING_CELLS];
 	memcpy(&cell->packet, &qp->express_out, sizeof(qp->express_out));
-	cell->packet.opcode = opcode;
-	cell->packet.flags = PACKET_WHOLE | (flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0);
-	cell->packet.psn = psn;
+	if (unlikely(wr->opcode != IBV_WR_SEND || wr->send_flags & IBV_SEND_SOLICITED)) {
+		cell->packet.opcode = wr->opcode;
+		cell->packet.flags =
+			PACKET_WHOLE | (wr->send_flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0);
+		cell->packet.immediate = wr->imm_data;
+	}
+	cell->packet.psn = qp->sq.psn;
 	cell->packet.length = length;
-	cell->packet.immediate = wr->imm_data;
 	cell->place = PLACE_CELL;
 	copy_small(cell->packet.small, source, length);
 	cell_stamp(peer, cell);
 
 	/* While that line travels, note all that a retry needs. */
-	wqe = send_wqe_at(sq, tail);
-	wqe->wr_id = wr->wr_id;
-	wqe->opcode = opcode;
-	wqe->flags = (flags & (IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE)) |
-		     qp->forced_flags;
-	wqe->num_sge = 1;
-	wqe->status = IBV_WC_SUCCESS;
-	wqe->length = length;
-	wqe->immediate = wr->imm_data;
-	wqe->psn = psn;
-	if (flags & IBV_SEND_INLINE)
-		copy_small(wqe->sges, source, length);
-	else
-		wqe->sges[0] = *sge;
-	sq->next = sq->tail = tail + 1;
-	sq->psn = (psn + 1) & PSN_MASK;
-	flight = &peer->flights[position % RING_CELLS];
+	flight = &peer->flights[(peer->out.position - 1) % RING_CELLS];
 	flight->qp = qp;
 	flight->data_end = peer->data_head;
 	flight->last = true;
 	flight->fetch = false;
+	wqe = express_record(qp, wr);
+	wqe->immediate = wr->imm_data;
+	wqe->psn = qp->sq.psn;
+	qp->sq.psn = (qp->sq.psn + 1) & PSN_MASK;
+	if (wqe->flags & IBV_SEND_INLINE)
+		copy_small(wqe->sges, source, wqe->length);
+	else
+		wqe->sges[0] = *wr->sg_list;
 	cell_announce(peer);
 	return true;
 }

@@ -151,6 +151,8 @@ enum direct_result {
 
 /* Carries out one-sided work here and now, if that is sure to be right. */
 enum direct_result direct_transmit(struct qp *qp, const struct send_wqe *wqe);
+/* Posts and completes a plain write of one piece. Returns false if that takes the general path. */
+bool direct_write(struct qp *qp, const struct ibv_send_wr *wr);
 void direct_open(struct peer *peer, int directory_fd);
 void direct_close(struct peer *peer);
 /* Unmaps regions that the peer has deregistered. */

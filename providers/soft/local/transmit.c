@@ -155,7 +155,8 @@ static bool transmit_piece(struct qp *qp, struct peer *peer, struct send_wqe *wq
 	if (!is_reliable(qp))
 		send_complete(qp);
 	if (qp->type == IBV_QPT_RC && qp->state == IBV_QPS_RTS && !qp->express_out) {
-		packet.opcode = packet.flags = 0;
+		packet.opcode = IBV_WR_SEND;
+		packet.flags = PACKET_WHOLE;
 		qp->express_out = packet_heading(&packet);
 	}
 	/* The target of a plain write has no reason to poll. */
