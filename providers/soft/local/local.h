@@ -32,12 +32,14 @@ struct peer {
 	struct list busy; /* polls look at it; else it rings the doorbell */
 	struct channel in;
 	struct channel out;
-	uint32_t retired;     /* cells of out whose answer was read */
-	uint32_t waited;      /* polls since one was */
-	uint32_t patience;    /* polls to hope for a reply before reading ring->taken */
-	uint32_t streak;      /* in.position when we last sent it a cell, */
+	uint32_t retired; /* cells of out whose answer was read */
+	uint32_t waited;  /* polls since one was */
+	bool replies;	  /* its cells have lately brought the count, sooner than ring->taken did */
+	uint32_t streak;  /* in.position when we last sent it a cell, */
 	uint32_t streak_from; /* and out.position then */
-	uint32_t holdoff;     /* polls that leave its ring alone */
+	uint64_t quiet_until; /* polls leave its ring alone, unless this is 0 */
+	uint64_t waiting_since;
+
 	uint32_t data_head;
 	uint32_t data_tail;
 	uint32_t calls; /* our call word */
@@ -170,6 +172,16 @@ void multicast_deliver(struct node *node, const struct packet *packet, uint32_t 
 		       void *payload);
 void multicast_close(struct node *node);
 
+/* For waits of under a microsecond, where a factor of three does no harm. */
+static ALWAYS_INLINE uint64_t cycles_now(void)
+{
+#if defined(__x86_64__)
+	return __builtin_ia32_rdtsc();
+#else
+	return 2 * clock_now();
+#endif
+}
+
 static inline uint32_t cells_in_flight(const struct peer *peer)
 {
 	return peer->out.position - peer->retired;
@@ -181,6 +193,12 @@ static ALWAYS_INLINE void doorbell_check(struct channel *channel, _Atomic uint32
 	if (unlikely(atomic_load_explicit(call, memory_order_relaxed) & (CALL_WANTED | CALL_EXACT)))
 		doorbell_answer_call(channel, call);
 }
+
+/*
+ * No reply comes sooner than this. A look before then would only take the reply's line from the
+ * peer, who would have to fetch it back to write it.
+ */
+#define CYCLES_BEFORE_A_REPLY 400
 
 /* Cells ahead of the one being filled, to own by the time that they are needed. */
 #define PREFETCH_CELLS 4
@@ -199,6 +217,8 @@ static ALWAYS_INLINE void cell_announce(struct peer *peer)
 	struct ring *ring = peer->out.ring;
 
 	__builtin_prefetch(&ring->cells[(peer->out.position + PREFETCH_CELLS) % RING_CELLS], 1);
+	if (peer->replies && cells_in_flight(peer) == 1)
+		peer->quiet_until = cycles_now() + CYCLES_BEFORE_A_REPLY;
 	peer->active = true;
 	if (unlikely(list_empty(&peer->busy)))
 		peer_wake(peer);

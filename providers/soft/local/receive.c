@@ -6,7 +6,7 @@
  * Reading ring->taken takes that line from the peer, and delays its reply. So while replies come,
  * a poll waits this long for one to bring the count.
  */
-#define POLLS_FOR_A_REPLY 96
+#define CYCLES_FOR_A_REPLY 2000
 /* By then the peer is not polling, and its service thread should do the work. */
 #define POLLS_BEFORE_RINGING 2048
 #define CELLS_PER_POLL 32
@@ -15,7 +15,7 @@
  * slows both sides. It does better to let some cells gather.
  */
 #define CELLS_IN_A_STREAM 64
-#define POLLS_TO_LET_GATHER 96
+#define CYCLES_TO_LET_GATHER 1500
 
 static ALWAYS_INLINE struct cell *cell_arrived(const struct peer *peer)
 {
@@ -172,6 +172,9 @@ static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t
 		bool bulk = cell->place != PLACE_CELL;
 
 		if (taken - peer->retired - 1 < cells_in_flight(peer)) {
+			/* The program is likely to answer. Fetch that line while it thinks. */
+			__builtin_prefetch(&peer->out.ring->cells[peer->out.position % RING_CELLS],
+					   1);
 			peer_retire(peer, taken);
 			/* In a dialogue nothing follows yet, and looking would cost a cache miss.
 			 */
@@ -186,7 +189,7 @@ static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t
 		cell = cell_arrived(peer);
 		if (!cell) {
 			if (!bulk && peer->in.position - peer->streak >= CELLS_IN_A_STREAM)
-				peer->holdoff = POLLS_TO_LET_GATHER;
+				peer->quiet_until = cycles_now() + CYCLES_TO_LET_GATHER;
 			break;
 		}
 		/* The requester can refill a piece while we copy the next. */
@@ -197,7 +200,7 @@ static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t
 	/* Release: pairs with the acquire in peer_collect(). */
 	atomic_store_explicit(&ring->taken, peer->in.position, memory_order_release);
 	peer->active = true;
-	peer->patience = POLLS_FOR_A_REPLY;
+	peer->replies = true;
 	doorbell_check(&peer->in, &ring->requester_call);
 }
 
@@ -219,10 +222,15 @@ bool peer_serve(struct peer *peer)
 
 static ALWAYS_INLINE bool poll_answers(struct peer *peer)
 {
-	if (!cells_in_flight(peer) || ++peer->waited <= peer->patience)
+	if (!cells_in_flight(peer))
+		return false;
+	if (!peer->waited++)
+		peer->waiting_since = peer->replies ? cycles_now() : 0;
+	if (peer->waiting_since &&
+	    (peer->waited % 4 || cycles_now() - peer->waiting_since < CYCLES_FOR_A_REPLY))
 		return false;
 	if (peer_collect(peer)) {
-		peer->patience = 0;
+		peer->replies = false;
 		return true;
 	}
 	if (unlikely(peer->waited == POLLS_BEFORE_RINGING))
@@ -238,12 +246,13 @@ void local_poll(struct node *node)
 			      atomic_load_explicit(&node->polls, memory_order_relaxed) + 1,
 			      memory_order_relaxed);
 	list_for_each(peer, &node->busy_peers, busy) {
-		bool moved = false;
+		bool moved;
 
-		if (unlikely(peer->holdoff))
-			peer->holdoff--;
-		else
-			moved = peer_receive(peer, CELLS_PER_POLL);
+		/* One comparison also ends the wait if the clock has jumped back. */
+		if (peer->quiet_until && peer->quiet_until - cycles_now() <= CYCLES_TO_LET_GATHER)
+			continue;
+		peer->quiet_until = 0;
+		moved = peer_receive(peer, CELLS_PER_POLL);
 
 		moved |= poll_answers(peer);
 		if (moved && unlikely(peer->calls & CALL_WANTED) && !node->armed_cqs)
