@@ -511,6 +511,8 @@ bool span_scatter(struct node *node, const struct span *span, const void *source
 /* The last byte lands last. */
 bool copy_carefully(struct node *node, void *target, const void *source, size_t length);
 
+/* memcpy() out of (@inward) or into memory that another processor has been using. */
+void copy_shared(void *target, const void *source, size_t length, bool inward);
 /* Makes the last byte a piece of its own, which the kernel then copies last. */
 void span_split_last_byte(struct span *span);
 
