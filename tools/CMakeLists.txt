@@ -30,6 +30,10 @@ add_tool(ibv_asyncwatch ibv_asyncwatch.c)
 add_tool(anyverbs anyverbs/main.c anyverbs/run.c anyverbs/contexts.c anyverbs/fault.c anyverbs/top.c
 	anyverbs/top_view.c ${PROJECT_SOURCE_DIR}/providers/soft/control/setting.c)
 target_link_libraries(anyverbs PRIVATE ${CMAKE_DL_LIBS})
+foreach(part main machine port transfer)
+	target_sources(anyverbs PRIVATE anyverbs/doctor/${part}.c)
+endforeach()
+target_link_libraries(anyverbs PRIVATE rdmacm)
 
 pkg_check_modules(NCURSES QUIET IMPORTED_TARGET ncurses)
 if(NCURSES_FOUND)

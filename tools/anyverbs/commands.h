@@ -9,6 +9,7 @@
 #define EXIT_USAGE 2
 
 int run_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int fault_main(int argc, char **argv);
 

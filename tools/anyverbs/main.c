@@ -14,6 +14,7 @@ static const struct command {
 	int (*main)(int argc, char **argv);
 } commands[] = {
 	{ "run", "run a program on these libraries, with soft0 on", run_main },
+	{ "doctor", "check this machine, and say how to fix what is wrong", doctor_main },
 	{ "top", "show your processes on soft0, with their QPs and traffic", top_main },
 	{ "fault", "inject faults into processes that are running on soft0", fault_main },
 };
