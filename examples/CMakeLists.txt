@@ -6,3 +6,6 @@ target_link_libraries(two_processes PRIVATE ibverbs)
 
 add_executable(connect connect.c)
 target_link_libraries(connect PRIVATE rdmacm)
+
+add_executable(reconnect reconnect.c)
+target_link_libraries(reconnect PRIVATE rdmacm)
