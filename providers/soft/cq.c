@@ -97,24 +97,6 @@ static COLD int report_overrun(const struct cq *cq)
 				   cq->depth);
 }
 
-/* Releases the lock. */
-static NOINLINE int rest(struct cq *cq, struct seat *seat)
-{
-	struct node *node = cq->node;
-	bool yield = node->idle_polls % IDLE_POLLS_PER_YIELD == 0;
-	int result = cq->overrun ? report_overrun(cq) : 0;
-
-	if (!list_empty(&node->service.timers))
-		timers_run(node);
-	local_look_around(node);
-	if (yield)
-		service_help(node);
-	biased_unlock(&node->lock, seat);
-	if (yield)
-		sched_yield();
-	return result;
-}
-
 static ALWAYS_INLINE int hand_over(struct cq *cq, int wanted, struct ibv_wc *wc)
 {
 	uint32_t head = cq->head, ready = cq->tail - head;
@@ -128,6 +110,38 @@ static ALWAYS_INLINE int hand_over(struct cq *cq, int wanted, struct ibv_wc *wc)
 	}
 	cq->head = head;
 	return max(count, 0);
+}
+
+/* Releases the lock. */
+static NOINLINE int rest(struct cq *cq, int wanted, struct ibv_wc *wc, struct seat *seat,
+			 uint64_t *timestamp)
+{
+	struct node *node = cq->node;
+	int count;
+
+	if (!list_empty(&node->service.timers))
+		timers_run(node);
+	local_look_around(node);
+	if (node->idle_polls % IDLE_POLLS_PER_YIELD == 0) {
+		service_help(node);
+		biased_unlock(&node->lock, seat);
+		sched_yield();
+		/*
+		 * "Empty" must be fresh. A program that next hears of a disconnect destroys the QP,
+		 * and would lose what completed while we were away.
+		 */
+		seat = biased_lock(&node->lock);
+		local_progress(node);
+	}
+	if (timestamp && cq->timestamps)
+		*timestamp = cq->timestamps[cq->head & cq->mask];
+	count = hand_over(cq, wanted, wc);
+	if (count)
+		node->idle_polls = 0;
+	else if (cq->overrun)
+		count = report_overrun(cq);
+	biased_unlock(&node->lock, seat);
+	return count;
 }
 
 /* @seat is NULL if the lock has yet to be taken. */
@@ -147,7 +161,7 @@ static ALWAYS_INLINE int poll(struct cq *cq, int wanted, struct ibv_wc *wc, stru
 		count = hand_over(cq, wanted, wc);
 		node->idle_polls = 0;
 	} else if (unlikely(++node->idle_polls % IDLE_POLLS_PER_CLOCK == 0 || cq->overrun)) {
-		return rest(cq, seat);
+		return rest(cq, wanted, wc, seat, timestamp);
 	}
 	biased_unlock(&node->lock, seat);
 	return count;

@@ -252,15 +252,16 @@ int port_route(struct node *node, const struct ibv_ah_attr *attr, struct path *p
 		anyverbs_gid_text(&path->gid).text);
 }
 
-static uint16_t internet_checksum(const void *header, size_t length)
+static uint16_t internet_checksum(const struct iphdr *header)
 {
-	const uint8_t *bytes = header;
+	uint16_t words[sizeof(*header) / 2];
 	uint32_t sum = 0;
 
-	for (size_t i = 0; i < length; i += 2)
-		sum += bytes[i] << 8 | bytes[i + 1];
+	memcpy(words, header, sizeof(words));
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		sum += words[i];
 	sum = (sum & 0xffff) + (sum >> 16);
-	return htons(~(sum + (sum >> 16)));
+	return ~(sum + (sum >> 16));
 }
 
 /* RoCE v2 puts an IPv6 header there, or an IPv4 one in the second half. */
@@ -292,7 +293,7 @@ void grh_build(void *grh, const union ibv_gid *source, const struct path *path, 
 	}
 	memcpy(&ipv4.saddr, &source->raw[12], 4);
 	memcpy(&ipv4.daddr, &path->gid.raw[12], 4);
-	ipv4.check = internet_checksum(&ipv4, sizeof(ipv4));
+	ipv4.check = internet_checksum(&ipv4);
 	memset(grh, 0, GRH_BYTES - sizeof(ipv4));
 	memcpy((char *)grh + GRH_BYTES - sizeof(ipv4), &ipv4, sizeof(ipv4));
 }

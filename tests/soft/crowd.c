@@ -169,6 +169,7 @@ static void member(int socket, void *argument)
 		       alone, crowded);
 	MUST(kib_per_qp <= 64);
 	end_close(&end);
+	free(links);
 }
 
 int main(int argc, char **argv)
