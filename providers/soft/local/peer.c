@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Finding other nodes, greeting them, and losing them. */
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -95,7 +96,8 @@ static void peer_free(struct peer *peer)
 		close(peer->ring_fd);
 	list_remove(&peer->busy);
 	list_remove(&peer->member);
-	peer->node->local->by_number[peer->number] = NULL;
+	if (peer->node->local->by_number[peer->number] == peer)
+		peer->node->local->by_number[peer->number] = NULL;
 	free(peer);
 }
 
@@ -155,6 +157,8 @@ static void peer_lose(struct peer *peer)
 	direct_close(peer);
 	if (!peer->broken)
 		peer_serve(peer);
+	/* A QP that sends again from here on must not find it. */
+	node->local->by_number[peer->number] = NULL;
 	list_for_each(qp, &node->all_qps, member)
 		if (qp->peer == peer)
 			bereave(qp, peer, orderly);
@@ -202,8 +206,7 @@ static void read_socket(struct peer *peer, struct channel *channel)
 		/* Its last words may be in a ring that we have yet to accept. */
 		if (!peer->in.ring)
 			accept_callers(node, &node->local->listener);
-		if (node->local->by_number[number] == peer)
-			peer_lose(peer);
+		peer_refresh(node, number);
 	}
 }
 
@@ -223,7 +226,8 @@ static void out_ready(struct node *node, struct watch *watch)
 
 static bool has_hung_up(const struct peer *peer)
 {
-	struct pollfd sockets[] = { { .fd = peer->in.socket.fd }, { .fd = peer->out.socket.fd } };
+	struct pollfd sockets[] = { { peer->in.socket.fd, POLLRDHUP, 0 },
+				    { peer->out.socket.fd, POLLRDHUP, 0 } };
 
 	return poll(sockets, ARRAY_SIZE(sockets), 0) > 0;
 }
@@ -290,12 +294,19 @@ struct peer *peer_reach(struct node *node, uint32_t number)
 	return peer;
 }
 
+/* Users with no mapping in this user namespace all show one id, so ask the kernel as well. */
+static bool is_same_user(const struct ucred *credentials)
+{
+	return credentials->uid == geteuid() && credentials->pid > 0 && !kill(credentials->pid, 0);
+}
+
 /* Another user could claim any number, so ask who holds it. */
 static bool holds_number(const struct ucred *caller, uint32_t number)
 {
 	struct ucred holder;
 	int fd;
 
+	/* It may have exited already, with its last words in the ring. */
 	if (caller->uid == geteuid())
 		return true;
 	fd = dial(number, &holder);
@@ -303,12 +314,6 @@ static bool holds_number(const struct ucred *caller, uint32_t number)
 		return false;
 	close(fd);
 	return holder.uid == caller->uid && holder.pid == caller->pid;
-}
-
-/* Every user without a mapping in this user namespace has the overflow id. */
-static bool is_same_user(const struct ucred *credentials)
-{
-	return credentials->uid == geteuid() && credentials->pid;
 }
 
 static void admit(struct node *node, struct watch *caller, uint32_t number, int ring_fd)
