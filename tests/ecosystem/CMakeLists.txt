@@ -7,7 +7,7 @@ add_isolated_test(NAME ecosystem.view ETH ROOT TIMEOUT 180 LABELS ecosystem COMM
 add_isolated_test(NAME ecosystem.events ETH ROOT TIMEOUT 180 LABELS ecosystem quick
 	COMMAND ${run} ${here}/events)
 
-foreach(client ucx mpi-ucx mpi-libfabric xsrq example release-65)
+foreach(client libfabric ucx mpi-ucx mpi-libfabric xsrq example release-65)
 	add_isolated_test(NAME ecosystem.${client} ETH TIMEOUT 300 LABELS ecosystem
 		COMMAND ${run} ${here}/programs ${client})
 endforeach()
