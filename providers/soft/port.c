@@ -10,6 +10,7 @@
 
 #include "providers/soft/control/faults.h"
 #include "providers/soft/local/local.h"
+#include "providers/soft/wire/link.h"
 
 #define LOOPBACK_IFINDEX 1
 /* UDP header, base and datagram transport headers, and the CRC. */
@@ -245,11 +246,7 @@ int port_route(struct node *node, const struct ibv_ah_attr *attr, struct path *p
 	*link = &local_link;
 	if (gid_is_multicast(&path->gid) || is_local(&node->port, &path->gid))
 		return 0;
-	return anyverbs_fail(
-		ENETUNREACH,
-		"ah_attr.grh.dgid is %s, which is no address of this host; soft0 reaches "
-		"only processes in its own network namespace",
-		anyverbs_gid_text(&path->gid).text);
+	return wire_route(node, path, link);
 }
 
 static uint16_t internet_checksum(const struct iphdr *header)

@@ -4,6 +4,7 @@
 
 #include "providers/soft/control/faults.h"
 #include "providers/soft/local/xrc.h"
+#include "providers/soft/wire/link.h"
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
@@ -145,6 +146,8 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 {
 	struct node *node = to_node(ibv->context);
 	struct qp *qp = (struct qp *)ibv;
+	bool manager = attr->qp_type == IBV_QPT_UD &&
+		       attr->create_flags & IBV_QP_CREATE_SOURCE_QPN && attr->source_qpn == 1;
 	struct seat *seat;
 	int error;
 
@@ -154,8 +157,9 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 	if (!qp->opcodes)
 		return anyverbs_fail(EOPNOTSUPP, "soft0 has no QP of qp_type %s",
 				     anyverbs_name(ANYVERBS_NAMES_QP_TYPE, attr->qp_type));
-	error = anyverbs_check_flags("create_flags", ANYVERBS_NAMES_QP_CREATE_FLAGS,
-				     attr->create_flags, IBV_QP_CREATE_BLOCK_SELF_MCAST_LB);
+	error = anyverbs_check_flags(
+		"create_flags", ANYVERBS_NAMES_QP_CREATE_FLAGS, attr->create_flags,
+		IBV_QP_CREATE_BLOCK_SELF_MCAST_LB | (manager ? IBV_QP_CREATE_SOURCE_QPN : 0));
 	error = error
 			?: anyverbs_check_flags("send_ops_flags", ANYVERBS_NAMES_SEND_OPS,
 						attr->send_ops_flags, send_ops_of(qp->opcodes));
@@ -178,9 +182,13 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 
 	error = make_queues(qp, &attr->cap);
 	seat = node_enter(node);
+	if (!error && manager)
+		error = wire_prepare_manager(node);
 	error = error ?: quota_take(node, QUOTA_QP);
 	if (!error)
 		enrol(node, qp);
+	if (!error && manager)
+		node->manager = qp;
 	node_leave(node, seat);
 	if (error)
 		free_queues(qp);
@@ -341,6 +349,8 @@ int qp_destroy(struct ibv_qp *ibv)
 	reset(qp);
 	seat = direct_wait_for_qp(qp, seat, "ibv_destroy_qp");
 	node->qps[index_of(qp->number)] = NULL;
+	if (node->manager == qp)
+		node->manager = NULL;
 	list_remove(&qp->member);
 	node->counts[QUOTA_QP]--;
 	node_leave(node, seat);

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "providers/soft/local/local.h"
+#include "providers/soft/wire/link.h"
 
 #define TICK MILLISECOND
 /* A program that polls this often between ticks needs no help, and is visited less. */
@@ -285,8 +286,11 @@ int service_init(struct node *node)
 
 int service_start(struct node *node)
 {
+	int error = wire_open(node);
 	sigset_t all, before;
 
+	if (error)
+		return error;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	node->service.running = true;

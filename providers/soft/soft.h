@@ -115,6 +115,8 @@ struct node {
 	bool inherited;	  /* this is a forked child's copy, cut off from everything */
 	bool allow_direct;
 	bool self_copy_denied;
+	bool wire_busy;		 /* polls must look at the network too */
+	struct capture *capture; /* NULL unless there is a file */
 
 	pid_t pid;
 	int cancel_state; /* of the thread between node_enter() and node_leave() */
@@ -136,6 +138,10 @@ struct node {
 	struct service service;
 	struct list extensions;
 	struct local *local;
+	struct wire *wire;  /* NULL until another host is addressed */
+	struct qp *manager; /* plays QP 1 */
+	bool net_forbidden;
+	bool offload_forbidden;
 	struct control *control;
 	struct faults *faults; /* NULL unless one is set */
 };
@@ -354,6 +360,8 @@ struct qp {
 	uint32_t last_cell;  /* follows the last cell that it filled */
 	bool direct_failed;  /* the last attempt did */
 	uint8_t peer_gone;   /* an enum verdict, once its peer's node is no more */
+
+	struct flow *flow; /* the wire's */
 
 	uint32_t access;
 	uint32_t qkey;

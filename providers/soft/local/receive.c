@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The responder's end of a ring, and the progress that a poll makes. The ring is not trusted. */
 #include "providers/soft/local/xrc.h"
+#include "providers/soft/wire/link.h"
 
 /*
  * Reading ring->taken takes that line from the peer, and delays its reply. So while replies come,
@@ -61,7 +62,7 @@ static ALWAYS_INLINE bool express_receive(struct peer *peer, struct cell *cell)
 	if (unlikely(!qp || qp->peer != peer || !qp->express_in ||
 		     packet_heading(&cell->packet) != qp->express_in ||
 		     psn != atomic_load_explicit(&qp->gate->psn, memory_order_relaxed) ||
-		     qp->node->faults))
+		     qp->node->faults || qp->node->capture))
 		return false;
 	rq = qp->rq;
 	wqe = recv_wqe_at(rq, rq->head);
@@ -94,10 +95,20 @@ static ALWAYS_INLINE bool express_receive(struct peer *peer, struct cell *cell)
 	return true;
 }
 
+static uint32_t respond_and_capture(struct qp *qp, const struct packet *packet, uint32_t source,
+				    void *payload)
+{
+	uint32_t answer = respond(qp, packet, source, payload, true);
+
+	if (unlikely(qp->node->capture))
+		capture_local(qp, packet, source, payload, answer);
+	return answer;
+}
+
 static uint32_t deliver_connected(struct qp *qp, const struct packet *packet, uint32_t source,
 				  void *payload)
 {
-	uint32_t answer = respond(qp, packet, source, payload, true);
+	uint32_t answer = respond_and_capture(qp, packet, source, payload);
 	bool simple = !answer && opcode_in(packet->opcode, UD_OPCODES) &&
 		      (packet->flags & PACKET_WHOLE) == PACKET_WHOLE && packet->mtu == qp->mtu;
 
@@ -126,7 +137,7 @@ static uint32_t deliver(struct peer *peer, const struct packet *packet, void *pa
 	if (qp->type != packet->transport)
 		return VERDICT_OTHER_PEER;
 	if (qp->type == IBV_QPT_UD)
-		return respond(qp, packet, source, payload, true);
+		return respond_and_capture(qp, packet, source, payload);
 	/* Once its peer has gone, a newcomer with the same number is somebody else. */
 	if (qp->link != &local_link || qp->dest_qp_num != source || qp->peer_gone)
 		return VERDICT_OTHER_PEER;
@@ -258,6 +269,8 @@ void local_poll(struct node *node)
 		if (moved && unlikely(peer->calls & CALL_WANTED) && !node->armed_cqs)
 			peer_stop_calls(peer);
 	}
+	if (unlikely(node->wire_busy))
+		wire_poll(node);
 }
 
 void local_progress(struct node *node)
@@ -266,4 +279,6 @@ void local_progress(struct node *node)
 
 	list_for_each(peer, &node->busy_peers, busy)
 		peer_serve(peer);
+	if (node->wire_busy)
+		wire_progress(node);
 }
