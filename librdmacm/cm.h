@@ -182,6 +182,8 @@ extern unsigned int cm_generation;
  */
 void cm_lock(void);
 void cm_unlock(void);
+/* Call it before using verbs under the lock: fork() then takes ours before a loaded provider's. */
+void cm_lock_first_at_fork(void);
 
 /* Under the lock, which the wait lets go. To close is to hand out no more events, and wait. */
 void cm_tally_await(const struct cm_tally *tally, const char *what, const void *object);
@@ -232,6 +234,8 @@ void cm_event_post(struct cm_event *event);
 
 /* Takes the lock: queues an event that carries nothing. */
 int cm_event_raise(struct cm_id *id, enum rdma_cm_event_type type, int status, const char *cause);
+/* Makes the reason that this thread has just left the cause of @event, in place of private data. */
+void cm_event_blame_last_error(struct cm_event *event);
 
 /* Moves @id and its waiting events to @channel. */
 int cm_channel_adopt(struct cm_channel *channel, struct cm_id *id);

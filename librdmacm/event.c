@@ -93,16 +93,21 @@ static void turn_into(struct cm_event *event, enum rdma_cm_event_type type, int 
 	event->public.status = error;
 }
 
-/* The same, for a failure whose reason this thread has just left. */
-static void turn_into_last_error(struct cm_event *event, enum rdma_cm_event_type type)
+void cm_event_blame_last_error(struct cm_event *event)
 {
 	size_t length = strnlen(anyverbs_last_error(), sizeof(event->private_data) - 1);
 
-	turn_into(event, type, -errno);
 	event->public.param.conn.private_data_len = 0;
 	memcpy(event->private_data, anyverbs_last_error(), length);
 	event->private_data[length] = '\0';
 	event->cause = (const char *)event->private_data;
+}
+
+/* turn_into(), for a failure whose reason this thread has just left. */
+static void turn_into_last_error(struct cm_event *event, enum rdma_cm_event_type type)
+{
+	turn_into(event, type, -errno);
+	cm_event_blame_last_error(event);
 }
 
 static int prepare_request(struct cm_event *event)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "librdmacm/soft/soft.h"
+#include "librdmacm/soft/wire.h"
 
 #define PACKET_LIFETIME 16 /* a quarter of a second */
 #define SELECT_EXACTLY 2
@@ -28,6 +29,7 @@ struct soft_id *soft_id_new(struct cm_id *id)
 
 static int soft_open(struct cm_id *id)
 {
+	cm_lock_first_at_fork();
 	id->soft = soft_id_new(id);
 	if (!id->soft)
 		return -ENOMEM;
@@ -184,15 +186,18 @@ static int choose_source(const struct cm_device *device, const union address *de
 	return 0;
 }
 
-static int fail_to_resolve(struct cm_id *id, const union address *destination)
+/* For what wire_prepare() has refused. */
+static int fail_to_resolve(struct cm_id *id, int error)
 {
-	union address source;
-	int error = address_route_source(destination, &source);
+	struct cm_event *event = cm_event_new(id, RDMA_CM_EVENT_ADDR_ERROR, error);
 
-	if (error == -ENETUNREACH || error == -EHOSTUNREACH)
-		return error;
-	return cm_event_raise(id, RDMA_CM_EVENT_ADDR_ERROR, -ENODEV,
-			      "soft0 reaches only the addresses of its own network namespace");
+	if (!event)
+		return -ENOMEM;
+	cm_event_blame_last_error(event);
+	cm_lock();
+	cm_event_post(event);
+	cm_unlock();
+	return 0;
 }
 
 static int soft_resolve_address(struct cm_id *id, const union address *source,
@@ -216,10 +221,10 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 		remote = address_loopback(family);
 		address_set_port(&remote, address_port(destination));
 	}
-	if (!address_is_multicast(&remote) && gid_index_of(device, &remote) < 0)
-		return fail_to_resolve(id, &remote);
+	soft->far = !address_is_multicast(&remote) && gid_index_of(device, &remote) < 0;
 	if (address_is_wildcard(&soft->local.address)) {
-		error = choose_source(device, &remote, &local);
+		error = soft->far ? address_route_source(&remote, &local)
+				  : choose_source(device, &remote, &local);
 		if (!error)
 			error = take_device(soft, &local);
 		if (error)
@@ -227,6 +232,9 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 		address_set_port(&local, address_port(&soft->local.address));
 		soft->local.address = local;
 	}
+	error = soft->far ? wire_prepare(device->context, soft->gid_index, &remote) : 0;
+	if (error)
+		return fail_to_resolve(id, error);
 	soft->remote = remote;
 	return cm_event_raise(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0, NULL);
 }
@@ -279,7 +287,8 @@ static int soft_resolve_route(struct cm_id *id, int timeout_ms)
 	error = ibv_query_port(soft->device->context, SOFT_PORT, &port);
 	if (error)
 		return -error;
-	return route_with(id, port.active_mtu,
+	return route_with(id,
+			  soft->far ? wire_mtu(&soft->remote, port.active_mtu) : port.active_mtu,
 			  address_port(&soft->local.address) * 31U + address_port(&soft->remote));
 }
 
@@ -344,17 +353,32 @@ static int soft_set_option(struct cm_id *id, int level, int name, const void *va
 	return error;
 }
 
+static bool is_from_afar(const struct soft_id *soft)
+{
+	bool far;
+
+	cm_lock();
+	far = soft->connection.peer && soft->connection.peer->carrier == &wire_carrier;
+	cm_unlock();
+	return far;
+}
+
 static int soft_query(struct cm_id *id)
 {
 	struct rdma_route *route = &id->public.route;
 	struct soft_id *soft = id->soft;
 
-	/* The addresses of a request are the peer's word: both must be this host's. */
+	/* The addresses of a request are the peer's word: both must be this host's, unless the
+	 * wire's carrier has checked them against the packet. */
 	if (id->stage == STAGE_REQUESTED) {
 		int error = take_device(soft, &soft->local.address);
 
-		if (error || gid_index_of(soft->device, &soft->remote) < 0)
-			return error ? error : -EADDRNOTAVAIL;
+		if (!error && gid_index_of(soft->device, &soft->remote) < 0)
+			error = is_from_afar(soft) ? wire_prepare(soft->device->context,
+								  soft->gid_index, &soft->remote)
+						   : -EADDRNOTAVAIL;
+		if (error)
+			return error;
 	}
 	memcpy(&route->addr.src_storage, &soft->local.address, sizeof(soft->local.address));
 	memcpy(&route->addr.dst_storage, &soft->remote, sizeof(soft->remote));

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Between the software back end's ids and the handshake: calls become messages, and back events. */
 #include "librdmacm/soft/soft.h"
+#include "librdmacm/soft/wire.h"
 
 #define LONGEST_BACKLOG 1024
 #define MOST_RETRIES 7
@@ -14,13 +15,11 @@
 
 static struct list listeners = LIST_INIT(listeners);
 
-/* Every address that resolves is this host's own. */
-static const struct carrier *const carrier = &local_carrier;
-
 void soft_forget(void)
 {
 	list_remove(&listeners);
-	carrier->forget();
+	local_carrier.forget();
+	wire_carrier.forget();
 	ports_forget();
 	loop_forget();
 }
@@ -35,8 +34,9 @@ int soft_listen(struct cm_id *id, int backlog)
 	if (!error)
 		error = port_listen(&soft->claim, &soft->local);
 	if (!error)
-		error = carrier->open(&soft->local, &soft->door);
+		error = local_carrier.open(&soft->local, &soft->door);
 	if (!error) {
+		wire_listen(&soft->local, &soft->wire_door);
 		soft->backlog_left = backlog > 0 ? min(backlog, LONGEST_BACKLOG) : LONGEST_BACKLOG;
 		list_append(&listeners, &soft->listener_node);
 	}
@@ -52,7 +52,8 @@ void soft_stop_listening(struct cm_id *id)
 		return;
 	cm_lock();
 	list_remove(&soft->listener_node);
-	carrier->close(soft->door);
+	local_carrier.close(soft->door);
+	wire_carrier.close(soft->wire_door);
 	soft->door = NULL;
 	cm_unlock();
 }
@@ -74,7 +75,7 @@ static enum ibv_qp_type answering_type(const struct mad *request)
 	return request->transport == TRANSPORT_RC ? IBV_QPT_RC : 0;
 }
 
-static bool hears(const struct service *service, const union address *address)
+bool service_hears(const struct service *service, const union address *address)
 {
 	if (!address_is_wildcard(&service->address))
 		return address_same_host(&service->address, address);
@@ -94,7 +95,7 @@ static struct soft_id *find_listener(const struct mad *request, const union addr
 		    ((uint64_t)service->space << 16 | address_port(&service->address)))
 			continue;
 		*refusal = REJECT_BY_PROGRAM;
-		if (hears(service, destination))
+		if (service_hears(service, destination))
 			break;
 	}
 	if (!listener || listener->id->public.qp_type != answering_type(request))
@@ -282,7 +283,8 @@ int soft_connect(struct cm_id *id, const struct rdma_conn_param *offer)
 	cm_lock();
 	error = loop_start();
 	if (!error)
-		error = carrier->reach(id->public.ps, &soft->remote, &peer);
+		error = soft->far ? wire_reach(&soft->local.address, &soft->remote, &peer)
+				  : local_carrier.reach(id->public.ps, &soft->remote, &peer);
 	if (!error) {
 		handshake_request(&soft->connection, peer, &request);
 	} else if (error == -ECONNREFUSED || error == -EAGAIN) {

@@ -26,6 +26,9 @@
 #define PER_USE (4 * HOSTS)
 #define PER_PORT (4 * PER_USE)
 
+/* Above the ports lie requests from other hosts: part of the host (28 bits), and its ID (32). */
+#define FIRST_REQUEST (INT64_C(1) << 60)
+
 #define FIRST_DRAWN 32768
 #define DRAWN_PORTS 28232
 
@@ -241,6 +244,29 @@ int port_listen(struct claim *claim, const struct service *service)
 bool port_has_listener(uint16_t space, uint16_t port)
 {
 	return held(port_start(space, port) + LISTENING * PER_USE, PER_USE, NULL);
+}
+
+static int64_t request_offset(const union address *sender, uint32_t id)
+{
+	return FIRST_REQUEST + ((host_of(sender) & 0xfffffff) << 32) + id;
+}
+
+void port_take_request(struct claim *claim, const union address *sender, uint32_t id)
+{
+	claim->offset = request_offset(sender, id);
+	if (!set_lock(claim->offset, F_RDLCK, claim))
+		list_append(&claims, &claim->node);
+}
+
+bool port_request_is_awaited(uint16_t space, uint16_t port, const union address *sender,
+			     uint32_t id)
+{
+	/* In this order, because a listener takes the request before it lets go of the port. */
+	bool awaited = !open_registry() && (port_has_listener(space, port) ||
+					    held(request_offset(sender, id), 1, NULL));
+
+	close_registry_if_unused();
+	return awaited;
 }
 
 void port_release(struct claim *claim)

@@ -20,6 +20,13 @@ int port_listen(struct claim *claim, const struct service *service);
 /* Whether anybody listens on @port, at whatever address. */
 bool port_has_listener(uint16_t space, uint16_t port);
 
+/* Every process sees another host's request. This tells the others that a listener has taken it. */
+void port_take_request(struct claim *claim, const union address *sender, uint32_t id);
+
+/* Whether somebody has done so, or still may. */
+bool port_request_is_awaited(uint16_t space, uint16_t port, const union address *sender,
+			     uint32_t id);
+
 /* Harmless on a claim that holds nothing. */
 void port_release(struct claim *claim);
 

@@ -20,6 +20,7 @@ struct soft_id {
 	/* Set once the address is the device's. */
 	struct cm_device *device;
 	uint8_t gid_index;
+	bool far;    /* @remote is another host's */
 	bool routed; /* @path is filled */
 	struct ibv_sa_path_rec path;
 
@@ -33,6 +34,7 @@ struct soft_id {
 	/* Of a listener. */
 	struct list listener_node;
 	void *door;
+	void *wire_door;
 	int backlog_left;
 
 	struct connection connection;
@@ -46,6 +48,7 @@ struct ibv_ah_attr soft_address_handle(const struct soft_id *soft, const union i
 void soft_fill_path(struct soft_id *soft, enum ibv_mtu mtu, uint32_t flow_label);
 
 /* connect.c */
+bool service_hears(const struct service *service, const union address *address);
 int soft_listen(struct cm_id *id, int backlog);
 int soft_connect(struct cm_id *id, const struct rdma_conn_param *offer);
 int soft_accept(struct cm_id *id, const struct rdma_conn_param *offer);

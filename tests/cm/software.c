@@ -28,15 +28,13 @@ static void all_of_loopback_is_local(void **state)
 	drop(second);
 }
 
-static void other_hosts_and_low_ports_are_refused(void **state)
+static void unreachable_hosts_and_low_ports_are_refused(void **state)
 {
 	struct rdma_cm_id *id = new_id(clients, RDMA_PS_TCP);
 
 	assert_refused(rdma_bind_addr(id, at(LOOPBACK, 80)), EACCES, "CAP_NET_BIND_SERVICE");
-	assert_false(rdma_resolve_addr(id, NULL, at("192.0.2.77", 9), WAIT_MS));
-	assert_int_equal(next_status(clients, RDMA_CM_EVENT_ADDR_ERROR), -ENODEV);
-	assert_reason("192.0.2.77:9");
-	assert_reason("own network namespace");
+	assert_refused(rdma_resolve_addr(id, NULL, at("203.0.113.1", 9), WAIT_MS), ENETUNREACH,
+		       "203.0.113.1:9");
 	assert_false(rdma_resolve_addr(id, NULL, at("192.0.2.2", 9), WAIT_MS));
 	await(clients, RDMA_CM_EVENT_ADDR_RESOLVED);
 	drop(id);
@@ -313,7 +311,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		TEST(one_process_wins_a_port),
 		TEST(all_of_loopback_is_local),
-		TEST(other_hosts_and_low_ports_are_refused),
+		TEST(unreachable_hosts_and_low_ports_are_refused),
 		TEST(unreliable_qps_connect),
 		TEST(xrc_qps_connect),
 		TEST(a_forked_child_starts_afresh),
