@@ -6,7 +6,7 @@ add_library(rdmacm SHARED
 	address.c addrinfo.c channel.c connect.c device.c endpoint.c event.c id.c kernel.c lookup.c
 	multicast.c process.c qp.c route.c
 	soft/backend.c soft/connect.c soft/handshake.c soft/local.c soft/loop.c soft/mad.c
-	soft/ports.c soft/wire.c)
+	soft/ports.c soft/presence.c soft/wire.c)
 target_link_libraries(rdmacm PUBLIC ibverbs)
 target_include_directories(rdmacm PUBLIC
 	$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

@@ -32,6 +32,7 @@ struct cm_device {
 	int index;     /* the kernel's, or -1 */
 	int gid_count; /* of a software device's one port */
 	bool software;
+	_Atomic bool removed; /* a software device that was unplugged; the next id opens it anew */
 	_Atomic bool lacks_ece;
 	uint8_t max_responder_resources;
 	uint8_t max_initiator_depth;
@@ -177,8 +178,8 @@ static inline bool id_is_datagram(const struct cm_id *id)
 extern unsigned int cm_generation;
 
 /*
- * One lock guards queues, tallies and the whole software back end. Nothing under it waits or calls
- * a verb, and its holder cannot be cancelled.
+ * One lock guards queues, tallies and the whole software back end. Nothing under it waits, its only
+ * verbs are the software device's, and its holder cannot be cancelled.
  */
 void cm_lock(void);
 void cm_unlock(void);

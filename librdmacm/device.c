@@ -59,7 +59,7 @@ static struct cm_device *find_open(const struct cm_device *wanted)
 	struct cm_device *device;
 
 	list_for_each(device, &devices, node)
-		if (matches(device, wanted))
+		if (!device->removed && matches(device, wanted))
 			break;
 	return device;
 }

@@ -305,5 +305,7 @@ int cm_complete(struct cm_id *id)
 		return errno == EINTR || errno == EAGAIN ? cm_refused(-errno, "wait for the event")
 							 : -1;
 	id->public.event = &event->public;
+	if (event->public.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		return cm_fail(ENODEV, "the id's device was removed; destroy the id");
 	return explain(event);
 }

@@ -20,6 +20,9 @@ struct soft_id *soft_id_new(struct cm_id *id)
 	soft->id = id;
 	list_init(&soft->claim.node);
 	list_init(&soft->listener_node);
+	list_init(&soft->user_node);
+	list_init(&soft->redial.node);
+	soft->redial.expired = soft_redial;
 	handshake_init(&soft->connection);
 	if (getrandom(&soft->psn, sizeof(soft->psn), GRND_NONBLOCK) < 0)
 		soft->psn = (uintptr_t)soft;
@@ -47,11 +50,8 @@ void soft_unbind(struct cm_id *id)
 
 static void soft_close(struct cm_id *id)
 {
-	soft_stop_listening(id);
 	cm_lock();
-	/* The port goes first, so that it is free by the time that the peer hears. */
-	port_release(&id->soft->claim);
-	handshake_destroy(&id->soft->connection);
+	soft_hang_up(id->soft);
 	cm_unlock();
 	free(id->soft);
 	id->soft = NULL;
@@ -116,9 +116,8 @@ static int take_device(struct soft_id *soft, const union address *address)
 	index = gid_index_of(device, address);
 	if (index < 0)
 		return -EADDRNOTAVAIL;
-	soft->device = device;
 	soft->gid_index = index;
-	return 0;
+	return presence_join(soft, device);
 }
 
 static int check_address(const union address *address)
@@ -166,7 +165,7 @@ static int soft_bind(struct cm_id *id, const union address *address)
 	error = port_claim(&soft->claim, &service, soft->reuse_address);
 	cm_unlock();
 	if (error) {
-		soft->device = NULL;
+		presence_leave(soft);
 		return error;
 	}
 	soft->local = service;
@@ -209,6 +208,8 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 	struct soft_id *soft = id->soft;
 	int error = device ? check_address(destination) : -errno;
 
+	if (soft_is_removed(soft))
+		return -ENODEV;
 	if (!address_size(&local))
 		local.any.sa_family = family;
 	if (!error && !is_bound(soft))

@@ -7,6 +7,7 @@
 #define MOST_RETRIES 7
 #define PERMISSIVE_LIDS 0xffffffff
 #define QPN_MASK 0xffffff
+#define MOST_REDIALS 10 /* after 1, 2, 4 ... ms: a second in all */
 
 /* The operations that take up responder resources. */
 #define ANSWERED_ACCESS                                                                \
@@ -14,6 +15,7 @@
 	 IBV_ACCESS_FLUSH_PERSISTENT)
 
 static struct list listeners = LIST_INIT(listeners);
+static union address last_reached;
 
 void soft_forget(void)
 {
@@ -21,6 +23,7 @@ void soft_forget(void)
 	local_carrier.forget();
 	wire_carrier.forget();
 	ports_forget();
+	presence_forget();
 	loop_forget();
 }
 
@@ -30,7 +33,7 @@ int soft_listen(struct cm_id *id, int backlog)
 	int error;
 
 	cm_lock();
-	error = loop_start();
+	error = soft_is_removed(soft) ? -ENODEV : loop_start();
 	if (!error)
 		error = port_listen(&soft->claim, &soft->local);
 	if (!error)
@@ -44,18 +47,33 @@ int soft_listen(struct cm_id *id, int backlog)
 	return error;
 }
 
-void soft_stop_listening(struct cm_id *id)
+static void close_doors(struct soft_id *soft)
 {
-	struct soft_id *soft = id->soft;
-
-	if (!soft || !soft->door)
+	if (!soft->door)
 		return;
-	cm_lock();
 	list_remove(&soft->listener_node);
 	local_carrier.close(soft->door);
 	wire_carrier.close(soft->wire_door);
 	soft->door = NULL;
+}
+
+void soft_stop_listening(struct cm_id *id)
+{
+	if (!id->soft)
+		return;
+	cm_lock();
+	close_doors(id->soft);
 	cm_unlock();
+}
+
+void soft_hang_up(struct soft_id *soft)
+{
+	list_remove(&soft->user_node);
+	timer_cancel(&soft->redial);
+	close_doors(soft);
+	/* The port goes first, so that it is free by the time that the peer hears. */
+	port_release(&soft->claim);
+	handshake_destroy(&soft->connection);
 }
 
 void soft_request_taken(struct cm_id *listener)
@@ -174,13 +192,33 @@ struct connection *handshake_admit(const struct mad *request, uint32_t *refusal)
 	return &soft->connection;
 }
 
+/*
+ * A server may close its listener and open another, while its client comes back with no signal to
+ * wait for. A card's slow set-up hides that race, so the service last reached gets some time.
+ */
+static bool will_redial(struct soft_id *soft)
+{
+	if (address_port(&soft->remote) != address_port(&last_reached) ||
+	    !address_same_host(&soft->remote, &last_reached))
+		return false;
+	if (soft->redials == MOST_REDIALS) {
+		last_reached = address_from(NULL);
+		return false;
+	}
+	timer_set(&soft->redial, 1U << soft->redials++);
+	return true;
+}
+
 void handshake_report(struct connection *connection, enum rdma_cm_event_type type, int status,
 		      const struct mad *message, const char *cause)
 {
 	struct soft_id *soft = container_of(connection, struct soft_id, connection);
 	struct cm_event *event;
 
-	if (soft->silent)
+	if (type == RDMA_CM_EVENT_CONNECT_RESPONSE)
+		last_reached = soft->remote;
+	if (soft->silent || (type == RDMA_CM_EVENT_REJECTED && status == REJECT_NO_SERVICE &&
+			     !connection->passive && will_redial(soft)))
 		return;
 	event = cm_event_new(soft->id, type, status);
 	if (!event) {
@@ -271,26 +309,45 @@ static void refuse_at_once(struct soft_id *soft, bool busy)
 		taken && !busy ? "that port has a listener, but on another address" : NULL);
 }
 
+/* Sends soft->request. */
+static int dial(struct soft_id *soft)
+{
+	struct peer *peer;
+	int error = soft->far ? wire_reach(&soft->local.address, &soft->remote, &peer)
+			      : local_carrier.reach(soft->local.space, &soft->remote, &peer);
+
+	if (!error)
+		handshake_request(&soft->connection, peer, &soft->request);
+	else if (error == -ECONNREFUSED || error == -EAGAIN)
+		refuse_at_once(soft, error == -EAGAIN);
+	else
+		return error;
+	return 0;
+}
+
+void soft_redial(struct timer *timer)
+{
+	struct soft_id *soft = container_of(timer, struct soft_id, redial);
+	int error;
+
+	handshake_destroy(&soft->connection);
+	handshake_init(&soft->connection);
+	error = dial(soft);
+	if (error)
+		handshake_report(&soft->connection, RDMA_CM_EVENT_CONNECT_ERROR, error, NULL, NULL);
+}
+
 int soft_connect(struct cm_id *id, const struct rdma_conn_param *offer)
 {
 	struct soft_id *soft = id->soft;
-	struct mad request;
-	struct peer *peer;
-	int error = compose_request(&request, id, offer);
+	int error = compose_request(&soft->request, id, offer);
 
 	if (error)
 		return error;
 	cm_lock();
-	error = loop_start();
+	error = soft_is_removed(soft) ? -ENODEV : loop_start();
 	if (!error)
-		error = soft->far ? wire_reach(&soft->local.address, &soft->remote, &peer)
-				  : local_carrier.reach(id->public.ps, &soft->remote, &peer);
-	if (!error) {
-		handshake_request(&soft->connection, peer, &request);
-	} else if (error == -ECONNREFUSED || error == -EAGAIN) {
-		refuse_at_once(soft, error == -EAGAIN);
-		error = 0;
-	}
+		error = dial(soft);
 	cm_unlock();
 	return error;
 }

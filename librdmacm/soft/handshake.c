@@ -57,7 +57,7 @@ static void send_to(struct peer *peer, const struct mad *message, bool expendabl
 {
 	uint8_t wire[MAD_SIZE];
 
-	if (!peer)
+	if (!peer || handshake_is_cut_off())
 		return;
 	mad_encode(message, wire);
 	peer->carrier->send(peer, wire, expendable);
@@ -417,7 +417,7 @@ void handshake_receive(struct peer *peer, const uint8_t mad[MAD_SIZE])
 	struct connection *connection;
 	struct mad message;
 
-	if (!mad_decode(mad, &message))
+	if (!mad_decode(mad, &message) || handshake_is_cut_off())
 		return;
 	if (message.kind == MAD_REQ || message.kind == MAD_SIDR_REQ) {
 		on_request(peer, &message);

@@ -58,7 +58,10 @@ void handshake_disconnect(struct connection *connection);
 /* Tells the peer, and lets go of it. */
 void handshake_destroy(struct connection *connection);
 
-/* The layer above supplies these two. */
+/* The layer above supplies these three. */
+
+/* While this holds, every message is lost, in and out. */
+bool handshake_is_cut_off(void);
 
 /*
  * Returns a closed connection for a new @request, or NULL and the status of the REJ. A status of 0

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The software back end's part of an id, and what its two files share. */
+/* The software back end's part of an id, and what its files share. */
 #ifndef LIBRDMACM_SOFT_SOFT_H
 #define LIBRDMACM_SOFT_SOFT_H
 
@@ -19,6 +19,7 @@ struct soft_id {
 
 	/* Set once the address is the device's. */
 	struct cm_device *device;
+	struct list user_node;
 	uint8_t gid_index;
 	bool far;    /* @remote is another host's */
 	bool routed; /* @path is filled */
@@ -37,17 +38,35 @@ struct soft_id {
 	void *wire_door;
 	int backlog_left;
 
+	/* Of a request: see will_redial(). */
+	struct mad request;
+	struct timer redial;
+	unsigned int redials;
+
 	struct connection connection;
 	uint32_t psn;
 	bool silent; /* a request that is not accepted yet has no events */
 };
+
+static inline bool soft_is_removed(const struct soft_id *soft)
+{
+	return soft->device && soft->device->removed;
+}
 
 /* backend.c */
 struct soft_id *soft_id_new(struct cm_id *id);
 struct ibv_ah_attr soft_address_handle(const struct soft_id *soft, const union ibv_gid *to);
 void soft_fill_path(struct soft_id *soft, enum ibv_mtu mtu, uint32_t flow_label);
 
+/* presence.c. The first two take the lock, and set or clear soft->device. */
+int presence_join(struct soft_id *soft, struct cm_device *device);
+void presence_leave(struct soft_id *soft);
+void presence_forget(void);
+
 /* connect.c */
+void soft_redial(struct timer *timer);
+/* Under the lock: ends all that the id does, and tells its peer. */
+void soft_hang_up(struct soft_id *soft);
 bool service_hears(const struct service *service, const union address *address);
 int soft_listen(struct cm_id *id, int backlog);
 int soft_connect(struct cm_id *id, const struct rdma_conn_param *offer);

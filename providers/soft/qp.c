@@ -187,8 +187,10 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 	error = error ?: quota_take(node, QUOTA_QP);
 	if (!error)
 		enrol(node, qp);
-	if (!error && manager)
+	if (!error && manager) {
 		node->manager = qp;
+		faults_lift(node);
+	}
 	node_leave(node, seat);
 	if (error)
 		free_queues(qp);

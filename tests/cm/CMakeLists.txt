@@ -13,7 +13,7 @@ add_executable(cm_scenarios
 	trace.c trace_addresses.c trace_connections.c trace_deaths.c trace_services.c)
 target_link_libraries(cm_scenarios PRIVATE cm_steps)
 
-foreach(name both front handshake software)
+foreach(name both faults front handshake software)
 	add_executable(cm_${name} ${name}.c)
 	target_link_libraries(cm_${name} PRIVATE cm_steps cm_messages PkgConfig::CMOCKA)
 endforeach()
@@ -39,6 +39,8 @@ if(TARGET provider_soft)
 		COMMAND ${soft} $<TARGET_FILE:cm_front>)
 	add_isolated_test(NAME cm.software ETH TIMEOUT 60 LABELS cm quick sanitize
 		COMMAND ${soft} $<TARGET_FILE:cm_software>)
+	add_isolated_test(NAME cm.faults TIMEOUT 60 LABELS cm diagnose sanitize tsan
+		COMMAND ${soft} $<TARGET_FILE:cm_faults> $<TARGET_FILE:anyverbs>)
 	add_isolated_test(NAME cm.programs ETH TIMEOUT 240 LABELS cm clients
 		COMMAND ${soft} ${here}/programs soft 192.0.2.2 $<TARGET_FILE:connect>)
 	add_vm_job(NAME cm.both TIMEOUT 120 LABELS cm COMMAND ${soft} $<TARGET_FILE:cm_both>)

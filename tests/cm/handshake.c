@@ -63,6 +63,11 @@ static void stay(struct peer *peer)
 
 static const struct carrier lossy = { .send = lossy_send, .release = stay };
 
+bool handshake_is_cut_off(void)
+{
+	return false;
+}
+
 struct connection *handshake_admit(const struct mad *request, uint32_t *refusal)
 {
 	*refusal = REJECT_NO_SERVICE;

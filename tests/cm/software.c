@@ -100,6 +100,37 @@ static void xrc_qps_connect(void **state)
 	connect_types(IBV_QPT_XRC_SEND, IBV_QPT_XRC_RECV);
 }
 
+/* perftest's server does this between its two connections. */
+static void a_service_may_listen_again_a_moment_late(void **state)
+{
+	struct rdma_cm_id *listener = new_listener(servers, RDMA_PS_TCP, LOOPBACK, 0);
+	uint16_t port = port_of(listener);
+	struct rdma_cm_id *client = new_client(clients, RDMA_PS_TCP, LOOPBACK, port), *server;
+
+	assert_false(connect_bare(client));
+	server = await(servers, RDMA_CM_EVENT_CONNECT_REQUEST);
+	assert_false(rdma_accept(server, &(struct rdma_conn_param){ .qp_num = 9 }));
+	await(clients, RDMA_CM_EVENT_CONNECT_RESPONSE);
+	drop(server);
+	drop(client);
+	drop(listener);
+
+	listener = new_id(servers, RDMA_PS_TCP);
+	assert_false(rdma_bind_addr(listener, at(LOOPBACK, port)));
+	client = new_client(clients, RDMA_PS_TCP, LOOPBACK, port);
+	assert_false(connect_bare(client));
+	assert_false(rdma_listen(listener, 0));
+	server = await(servers, RDMA_CM_EVENT_CONNECT_REQUEST);
+	drop(client);
+	drop(server);
+	drop(listener);
+
+	client = new_client(clients, RDMA_PS_TCP, LOOPBACK, port);
+	assert_false(connect_bare(client));
+	assert_int_equal(next_status(clients, RDMA_CM_EVENT_REJECTED), REJECT_NO_SERVICE);
+	drop(client);
+}
+
 /* Says whether it got the port, and holds it until @end closes. */
 static void contend_for(uint16_t port, int contender, int start, int verdict, int end)
 {
@@ -314,6 +345,7 @@ int main(int argc, char **argv)
 		TEST(unreachable_hosts_and_low_ports_are_refused),
 		TEST(unreliable_qps_connect),
 		TEST(xrc_qps_connect),
+		TEST(a_service_may_listen_again_a_moment_late),
 		TEST(a_forked_child_starts_afresh),
 		TEST(other_versions_are_refused),
 		TEST(a_request_is_not_taken_at_its_word),

@@ -75,9 +75,10 @@ static bool qps_exist(const struct setting *setting, const struct census *census
 	return true;
 }
 
+/* librdmacm keeps an unplugged context for good, so one counts only if it is all that there is. */
 static bool inject(const struct census *census, const char *text)
 {
-	bool all = true;
+	bool all = true, any = false;
 
 	for (size_t i = 0; i < census->count; i++) {
 		const struct context *context = &census->contexts[i];
@@ -87,9 +88,10 @@ static bool inject(const struct census *census, const char *text)
 			warnx("process %d (%s), context %u, has not taken the faults: %s",
 			      context->pid, plain_text(context->node.program).text, context->number,
 			      plain_text(trouble).text);
-		all &= !trouble;
+		all &= !trouble || !strcmp(trouble, UNPLUGGED_COMPLAINT);
+		any |= !trouble;
 	}
-	return all;
+	return all && any;
 }
 
 int fault_main(int argc, char **argv)

@@ -175,7 +175,8 @@ static void strike(struct node *node, const struct fault *fault)
 		faults->standing[FAULT_LOSE] = faults->standing[FAULT_DELAY] = (struct fault){ 0 };
 		break;
 	}
-	anyverbs_log(ANYVERBS_LOG_WARN, "soft0 injects the fault %s", fault->text);
+	if (fault->text[0])
+		anyverbs_log(ANYVERBS_LOG_WARN, "soft0 injects the fault %s", fault->text);
 }
 
 static void strike_due(struct node *node, enum cue cue, uint64_t now)
@@ -274,7 +275,9 @@ bool faults_set(struct node *node, const char *text, struct anyverbs_text *compl
 	if (!setting_parse(text, &setting, complaint))
 		return false;
 	if (fault_stands(faults, FAULT_UNPLUG))
-		return complain(complaint, "its device is unplugged, until it is opened again");
+		return complain(complaint, UNPLUGGED_COMPLAINT);
+	if (node->manager)
+		return true;
 	if (!has_room(faults, &setting))
 		return complain(complaint,
 				"too many faults are waiting; the fault clear drops them");
@@ -291,6 +294,14 @@ bool faults_set(struct node *node, const char *text, struct anyverbs_text *compl
 	}
 	settle(node, faults);
 	return true;
+}
+
+void faults_lift(struct node *node)
+{
+	if (!node->faults)
+		return;
+	strike(node, &(struct fault){ .kind = FAULT_CLEAR });
+	settle(node, node->faults);
 }
 
 int faults_open(struct node *node)

@@ -52,6 +52,11 @@ static inline bool faults_cut_port(const struct node *node)
 int faults_open(struct node *node);
 /* Sets all of @text, or none of it and returns false with @complaint. */
 bool faults_set(struct node *node, const char *text, struct anyverbs_text *complaint);
+/*
+ * For the node of QP 1, which takes no faults from then on. It stands for the kernel, and the
+ * connection manager follows the state of the program's own context.
+ */
+void faults_lift(struct node *node);
 /* Those that are in force or waiting, with commas between. */
 void faults_describe(const struct node *node, char *text, size_t size);
 /* The next three need node->faults. This one returns 0, or -ENOMEM with a reason. */

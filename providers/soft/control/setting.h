@@ -5,6 +5,7 @@
 
 #include <infiniband/anyverbs.h>
 
+#define UNPLUGGED_COMPLAINT "its device is unplugged, until it is opened again"
 #define FAULT_VARIABLE "ANYVERBS_SOFT_FAULT"
 
 #define MAX_SETTING 1024 /* bytes, with the final NUL */
