@@ -381,12 +381,12 @@ static void heir_does_not_hide_a_death(void **state)
 	end_close(&end);
 }
 
-/* Until the peer's directory has come, and its region is mapped. */
-static void warm_up(const struct link *link)
+/* Until the peer's directory has come, and its region, of a file with @name, is mapped. */
+static void warm_up(const struct link *link, const char *name)
 {
-	int inherited = count_lines("/proc/self/maps", "memfd:rig");
+	int inherited = count_lines("/proc/self/maps", name);
 
-	for (int i = 0; count_lines("/proc/self/maps", "memfd:rig") == inherited; i++) {
+	for (int i = 0; count_lines("/proc/self/maps", name) == inherited; i++) {
 		MUST(i < 100000);
 		succeed(link, IBV_WR_RDMA_WRITE, 0, 8);
 	}
@@ -408,7 +408,7 @@ static void write_without_the_kernel(int socket, void *argument)
 
 	end_open(&end, MEMORY, false);
 	link = link_over(&end, socket, 4);
-	warm_up(&link);
+	warm_up(&link, argument);
 	MUST(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	MUST(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
 		    &(struct sock_fprog){ ARRAY_SIZE(rules), rules }));
@@ -421,17 +421,30 @@ static void write_without_the_kernel(int socket, void *argument)
 	syscall(SYS_exit_group, 0);
 }
 
+static void expect_no_system_call(struct end *end, char *name)
+{
+	struct child child = child_start(write_without_the_kernel, name);
+
+	link_over(end, child.socket, 4);
+	child_finish(child);
+	assert_true(is_all(end->memory, 4096, 9));
+	assert_int_equal(*(uint64_t *)(end->memory + 8192), 1000);
+}
+
 static void shared_memory_takes_no_system_call(void **state)
 {
-	struct child child;
-	struct end end;
+	struct end end, allocated;
+	struct ibv_buf *buffer;
 
 	end_open(&end, MEMORY, true);
-	child = child_start(write_without_the_kernel, NULL);
-	link_over(&end, child.socket, 4);
-	child_finish(child);
-	assert_true(is_all(end.memory, 4096, 9));
-	assert_int_equal(*(uint64_t *)(end.memory + 8192), 1000);
+	expect_no_system_call(&end, "memfd:rig");
+
+	allocated = end;
+	allocated.memory = ibv_alloc_buf(end.pd, MEMORY, &buffer);
+	assert_non_null(allocated.memory);
+	allocated.mr = ibv_reg_buf_mr(end.pd, buffer, allocated.memory, MEMORY, ALL_ACCESS);
+	assert_non_null(allocated.mr);
+	expect_no_system_call(&allocated, "memfd:anyverbs-buf");
 	end_close(&end);
 }
 
@@ -473,7 +486,7 @@ static void mappings_end_with_their_regions(void **state)
 	link.peer.address = 0;
 	for (int i = 0; i < 100; i++) {
 		learn(child.socket, &link.peer.rkey, sizeof(link.peer.rkey));
-		warm_up(&link);
+		warm_up(&link, "memfd:rig");
 		meet(child.socket);
 		for (int waits = 0; count_lines("/proc/self/maps", "memfd:rig"); waits++) {
 			assert_true(waits < 60000);

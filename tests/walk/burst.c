@@ -241,12 +241,41 @@ static void make_atomic(struct request *request)
 	memcpy(shadow_of(&flow->remote, word), &after, 8);
 }
 
+static void make_atomic_write(struct request *request)
+{
+	struct flow *flow = request->flow;
+	struct buffer word = any_part(&flow->remote, 16);
+	uint64_t value = (uint64_t)nrand48(walker->random_state) * 0x200000007;
+
+	word = slice(word, -word.address % 8, 8);
+	request->work = add_of(0, word, remote_part(request, word), value);
+	request->work.wr.opcode = IBV_WR_ATOMIC_WRITE;
+	request->work.wr.num_sge = 0;
+	request->completion.opcode = IBV_WC_ATOMIC_WRITE;
+	if (!request->fault)
+		memcpy(shadow_of(&flow->remote, word), &value, 8);
+}
+
+/* With the region's own key: a window has no right to flush. */
+static void make_flush(struct request *request)
+{
+	struct buffer range = any_part(&request->flow->remote, 1 + random_size(request, NULL));
+
+	request->work = rdma_of(IBV_WR_FLUSH, 0, range, range);
+	request->work.wr.num_sge = 0;
+	request->completion.opcode = IBV_WC_FLUSH;
+}
+
 static void make_any(struct request *request, bool is_last)
 {
 	/* A transport has a prefix of this list, and each fault suits a run of it. */
-	static void (*const makers[])(struct request *) = { make_send, make_write, make_read,
-							    make_atomic };
-	size_t kinds = transport == UD ? 1 : transport == UC ? 2 : 4;
+	static void (*const makers[])(struct request *) = { make_send,	       make_write,
+							    make_read,	       make_atomic,
+							    make_atomic_write, make_flush };
+	size_t kinds = transport == UD		     ? 1
+		       : transport == UC	     ? 2
+		       : request->flow->link->places ? 6
+						     : 4;
 
 	/* Only a receive shows that the unreliable writes before it have landed. */
 	if (request->fault == SHORT_RECEIVE || (transport == UC && is_last))
@@ -304,4 +333,18 @@ void post_burst(struct flow *flow, bool with_fault)
 	flow->link->broken = with_fault;
 	walker->tally.requests += burst.count;
 	walker->tally.faults += with_fault;
+}
+
+void post_round_trip(struct flow *flow, struct buffer region)
+{
+	struct buffer source = any_part(&flow->local, region.length);
+	struct buffer copy = fresh_part(&flow->local, region.length);
+	uint64_t write = owe(flow, &flow->sends, (struct expected){ .opcode = IBV_WC_RDMA_WRITE });
+	uint64_t read = owe(flow, &flow->sends, (struct expected){ .opcode = IBV_WC_RDMA_READ });
+	struct burst burst = { 2,
+			       { write_of(write, source, region), read_of(read, copy, region) } };
+
+	scatter(&flow->local, &copy, 1, shadow_of(&flow->local, source), source.length);
+	OK(try_post_burst(end_of(*flow->from), *flow->from, burst));
+	flow->busy = true;
 }

@@ -27,7 +27,8 @@ static enum registration register_arena(struct arena *arena)
 		how = PLAIN;
 	arena->real = registered_as(
 		arena->real, (uintptr_t)arena->real.data + (how == SHIFTED ? IOVA_SHIFT : 0),
-		full_access() | (how == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : IBV_ACCESS_MW_BIND));
+		full_access() | (lenient ? 0 : IBV_ACCESS_FLUSH_GLOBAL) |
+			(how == ON_DEMAND ? IBV_ACCESS_ON_DEMAND : IBV_ACCESS_MW_BIND));
 	return how;
 }
 
@@ -47,6 +48,7 @@ static void connect_link(struct link *link)
 	plan.rnr_timer = 8 + below(8);
 	/* Two seconds a try: sanitizers on a loaded machine are slow. */
 	plan.timeout = 19;
+	plan.access |= link->places ? IBV_ACCESS_FLUSH_GLOBAL : 0;
 	link->mtu = mtu_bytes();
 	link->broken = false;
 	qp_connect(&link->qps[0], &link->qps[1]);
@@ -63,13 +65,17 @@ static void create_link(struct link *link)
 	sides[1] = transport == XRC ? 1 + below(end_count - 1) : below(end_count);
 	*link = (struct link){ .transport = transport,
 			       .flow_count = transport == XRC ? 1 : 2,
-			       .signal_all = one_in(4) };
+			       .signal_all = one_in(4),
+			       .places = transport == RC && !lenient && one_in(3) };
 	for (int i = 0; i < 2; i++) {
 		plan_reset();
 		plan.cap.max_send_wr = BURST + below(BURST);
 		plan.cap.max_recv_wr = BURST + below(BURST);
 		plan.signal_all = link->signal_all;
-		plan.post_wr = one_in(2);
+		plan.post_wr = link->places || one_in(2);
+		plan.more_capability = "atomic-write";
+		if (link->places)
+			plan.more_send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH;
 		plan.with_srq = transport != UC && one_in(3);
 		plan.send_cq = plan.recv_cq = walker->stations[sides[i]].cq;
 		if (transport == XRC && i)
@@ -192,10 +198,15 @@ static REMOTE(uint32_t, bind_window, struct ibv_qp *, qp, struct ibv_mw *, windo
 	return window->rkey;
 }
 
-/* The responder binds it, on the send queue of the opposite flow. */
+/* The responder binds a window, on the send queue of this flow. */
+static struct flow *opposite_of(struct flow *flow)
+{
+	return &flow->link->flows[flow == flow->link->flows];
+}
+
 static void step_window(struct flow *flow)
 {
-	struct flow *opposite = &flow->link->flows[flow == flow->link->flows];
+	struct flow *opposite = opposite_of(flow);
 	struct buffer region = flow->remote.real;
 	struct ibv_mw_bind bind = {
 		.send_flags = IBV_SEND_SIGNALED,
@@ -214,6 +225,79 @@ static void step_window(struct flow *flow)
 	flow->rkey = bind_window(end_of(region), flow->to->ibv, flow->window, bind);
 	opposite->busy = true;
 	settle(opposite);
+}
+
+static REMOTE(uint32_t, next_key, struct ibv_mw *, window)
+{
+	return ibv_inc_rkey(window->rkey);
+}
+
+static void perform_locally(struct flow *flow, struct work work, enum ibv_wc_opcode opcode)
+{
+	struct qp plain = *flow->from;
+
+	plain.post_wr = false;
+	work.wr.wr_id = owe(flow, &flow->sends, (struct expected){ .opcode = opcode });
+	post(&plain, work);
+	flow->busy = true;
+	settle(flow);
+}
+
+/* One of type 2 serves a burst. Later faults try its key after the invalidation. */
+static void step_brief_window(struct flow *flow)
+{
+	struct buffer region = flow->remote.real;
+	struct work work = send_of(0, slice(region, 0, 0));
+
+	if (transport != RC || !flow->bindable || !device_has(IBV_DEVICE_MEM_WINDOW_TYPE_2B))
+		return;
+	settle_link(flow->link);
+	drop_window(flow);
+	flow->window = window_new(end_of(region), IBV_MW_TYPE_2);
+	work.wr.opcode = IBV_WR_BIND_MW;
+	work.wr.bind_mw.mw = flow->window;
+	work.wr.bind_mw.rkey = flow->rkey = next_key(end_of(region), flow->window);
+	work.wr.bind_mw.bind_info =
+		(struct ibv_mw_bind_info){ region.mr, region.address, region.length,
+					   full_access() & ~IBV_ACCESS_LOCAL_WRITE };
+	perform_locally(opposite_of(flow), work, IBV_WC_BIND_MW);
+	step_burst(flow);
+	settle(flow);
+	work.wr.opcode = IBV_WR_LOCAL_INV;
+	work.wr.invalidate_rkey = flow->rkey;
+	perform_locally(opposite_of(flow), work, IBV_WC_LOCAL_INV);
+	drop_window(flow);
+	flow->rkey = region.rkey;
+}
+
+static REMOTE(struct ibv_dm *, device_memory_new, size_t, length)
+{
+	return KEEP(ibv_alloc_dm(end->context, &(struct ibv_alloc_dm_attr){ .length = length }));
+}
+
+static REMOTE(struct buffer, register_device_memory, struct ibv_dm *, dm, size_t, length)
+{
+	struct ibv_mr *mr =
+		KEEP(ibv_reg_dm_mr(end->pd, dm, 0, length, full_access() | IBV_ACCESS_ZERO_BASED));
+
+	return through((struct buffer){ .length = length }, mr, 0);
+}
+
+static void step_device_memory(struct flow *flow)
+{
+	size_t length = 1 + below(HALF / 2);
+	struct buffer region;
+	struct ibv_dm *dm;
+
+	if ((transport != RC && transport != XRC) || !extended_attributes().max_dm_size)
+		return;
+	settle(flow);
+	dm = device_memory_new(end_of(*flow->to), length);
+	region = register_device_memory(end_of(*flow->to), dm, length);
+	post_round_trip(flow, region);
+	settle(flow);
+	destroy_if_any(flow->to, region.mr);
+	destroy_if_any(flow->to, dm);
 }
 
 static void step_drain(struct flow *flow)
@@ -271,12 +355,19 @@ static const struct step {
 	size_t weight;
 	bool needs_strict_device;
 } steps[] = {
-	{ "burst", step_burst, 120, false },	 { "settle", settle, 20, false },
-	{ "fault", step_fault, 5, true },	 { "drain", step_drain, 3, true },
-	{ "register", step_register, 5, false }, { "reregister", step_reregister, 2, false },
-	{ "window", step_window, 5, false },	 { "resize", step_resize, 4, false },
-	{ "inspect", step_inspect, 4, false },	 { "reconnect", step_reconnect, 2, false },
+	{ "burst", step_burst, 120, false },
+	{ "settle", settle, 20, false },
+	{ "fault", step_fault, 5, true },
+	{ "drain", step_drain, 3, true },
+	{ "register", step_register, 5, false },
+	{ "reregister", step_reregister, 2, false },
+	{ "window", step_window, 5, false },
+	{ "resize", step_resize, 4, false },
+	{ "inspect", step_inspect, 4, false },
+	{ "reconnect", step_reconnect, 2, false },
 	{ "destroy", step_destroy, 3, false },
+	{ "type 2 window", step_brief_window, 3, true },
+	{ "device memory", step_device_memory, 3, false },
 };
 
 static const struct step *choose_step(void)

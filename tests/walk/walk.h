@@ -76,6 +76,7 @@ struct link {
 	struct ibv_xrcd *xrcd;
 	size_t mtu;
 	bool signal_all;
+	bool places; /* it has atomic write and flush */
 	bool broken;
 };
 
@@ -126,6 +127,8 @@ void settle_link(struct link *link);
 
 /* burst.c */
 void post_burst(struct flow *flow, bool with_fault);
+/* Writes to @region, which has no shadow, and reads the same bytes back. */
+void post_round_trip(struct flow *flow, struct buffer region);
 
 /* steps.c */
 void walker_start(void);

@@ -149,6 +149,14 @@ static bool build_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 	case IBV_WR_LOCAL_INV:
 		ibv_wr_local_inv(qp, wr->invalidate_rkey);
 		return false;
+	case IBV_WR_ATOMIC_WRITE:
+		ibv_wr_atomic_write(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				    &wr->wr.atomic.compare_add);
+		return false;
+	case IBV_WR_FLUSH:
+		ibv_wr_flush(qp, rkey, address, wr->sg_list->length, IBV_FLUSH_GLOBAL,
+			     IBV_FLUSH_RANGE);
+		return false;
 	default:
 		give_up("no builder for opcode %d", wr->opcode);
 	}
