@@ -229,7 +229,14 @@ static void check_route(const struct port *port, struct route *route)
 	}
 	if (pd)
 		ibv_dealloc_pd(pd);
-	if (ah && route->mtu < active + ROCE_OVERHEAD)
+	if (!ah || route->mtu >= active + ROCE_OVERHEAD)
+		return;
+	if (anyverbs_device_is_software(port->loop.device))
+		finding(LEVEL_NOTE, "mtu", "",
+			"the route to %s has an MTU of %d, so connected QPs lower their path_mtu, "
+			"and longer datagrams go in fragments",
+			to.text, route->mtu);
+	else
 		finding(LEVEL_WARNING, "mtu", "choose a smaller path_mtu, at both ends",
 			"the route to %s has an MTU of %d, too small for a path_mtu of %d", to.text,
 			route->mtu, active);
