@@ -183,8 +183,11 @@ extern unsigned int cm_generation;
  */
 void cm_lock(void);
 void cm_unlock(void);
-/* Call it before using verbs under the lock: fork() then takes ours before a loaded provider's. */
-void cm_lock_first_at_fork(void);
+/*
+ * Before the first use of the lock, and after providers have loaded: fork() then takes our lock
+ * before theirs, as we do.
+ */
+void cm_watch_forks(void);
 
 /* Under the lock, which the wait lets go. To close is to hand out no more events, and wait. */
 void cm_tally_await(const struct cm_tally *tally, const char *what, const void *object);
@@ -219,7 +222,6 @@ struct cm_device *cm_kernel_device(int index, __be64 guid);
 struct cm_device *cm_software_device(void);
 struct ibv_xrcd *cm_device_xrcd(struct cm_device *device);
 int cm_device_attach(struct cm_id *id, struct cm_device *device, uint8_t port);
-void cm_devices_forget(void);
 
 /* channel.c */
 

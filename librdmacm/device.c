@@ -10,11 +10,16 @@ static struct list devices = LIST_INIT(devices);
 static bool software_present, kernel_present;
 
 /* A child opens devices for itself. Its inherited ids still point to the parent's. */
-void cm_devices_forget(void)
+static void forget_devices(void)
 {
 	pthread_mutex_init(&lock, NULL);
 	list_remove(&devices);
 	software_present = kernel_present = false;
+}
+
+static __attribute__((constructor)) void forget_devices_at_fork(void)
+{
+	pthread_atfork(NULL, NULL, forget_devices);
 }
 
 /* Verbs have cancellation points. */
@@ -206,7 +211,10 @@ int cm_devices_present(bool *software, bool *kernel)
 	*software = software_present;
 	*kernel = kernel_present;
 	unlock_devices(cancel_state);
-	return *software || *kernel ? 0 : fail_no_device();
+	if (!*software && !*kernel)
+		return fail_no_device();
+	cm_watch_forks();
+	return 0;
 }
 
 /* Returns how many of @list could be opened. */

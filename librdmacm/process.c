@@ -57,42 +57,24 @@ void cm_tally_acknowledge(struct cm_tally *tally)
 		pthread_cond_broadcast(&acknowledged);
 }
 
-/* The handlers may be registered twice. The outermost call does the work. */
-static _Thread_local int fork_depth;
-
-static void before_fork(void)
-{
-	if (!fork_depth++)
-		cm_lock();
-}
-
-static void resume_parent(void)
-{
-	if (!--fork_depth)
-		cm_unlock();
-}
-
 static void start_child(void)
 {
-	if (--fork_depth)
-		return;
 	cm_generation++;
 	pthread_cond_init(&acknowledged, NULL);
-	cm_devices_forget();
 	soft_forget();
 	cm_unlock();
 }
 
-static __attribute__((constructor)) void watch_forks(void)
+static void add_fork_handlers(void)
 {
-	pthread_atfork(before_fork, resume_parent, start_child);
+	pthread_atfork(cm_lock, cm_unlock, start_child);
 }
 
-void cm_lock_first_at_fork(void)
+void cm_watch_forks(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, watch_forks);
+	pthread_once(&once, add_fork_handlers);
 }
 
 int cm_start_thread(void *(*run)(void *), void *argument)

@@ -32,7 +32,6 @@ struct soft_id *soft_id_new(struct cm_id *id)
 
 static int soft_open(struct cm_id *id)
 {
-	cm_lock_first_at_fork();
 	id->soft = soft_id_new(id);
 	if (!id->soft)
 		return -ENOMEM;
