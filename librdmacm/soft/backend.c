@@ -205,8 +205,10 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 	struct cm_device *device = cm_software_device();
 	int family = destination->any.sa_family;
 	struct soft_id *soft = id->soft;
-	int error = device ? check_address(destination) : -errno;
+	int error = check_address(destination);
 
+	if (!device)
+		return -errno;
 	if (soft_is_removed(soft))
 		return -ENODEV;
 	if (!address_size(&local))

@@ -100,16 +100,26 @@ static ALWAYS_INLINE void copy_small(void *target, const void *source, uint32_t 
 /* The last byte lands last. */
 static ALWAYS_INLINE void copy_in_order(void *target, const void *source, size_t length)
 {
+	/* Between two stores, a reader that spins could take the line away. */
+	bool by_word = length >= 8 && ((uintptr_t)target + length) % 8 == 0;
+	size_t most = length - (by_word ? 8 : 1);
+	char *end = (char *)target + most;
+	uint64_t word;
+
 	if (!length)
 		return;
-	length--;
-	if (length <= 32)
-		copy_small(target, source, length);
-	else
-		memmove(target, source, length);
-	/* Release: pairs with a program that spins on the last byte and then reads the rest. */
-	atomic_store_explicit((_Atomic char *)target + length, ((const char *)source)[length],
-			      memory_order_release);
+	if (most > 32)
+		memmove(target, source, most);
+	else if (most)
+		copy_small(target, source, most);
+	/* Release: both pair with a program that spins on the last byte and then reads the rest. */
+	if (by_word) {
+		memcpy(&word, (const char *)source + most, 8);
+		atomic_store_explicit((_Atomic uint64_t *)end, word, memory_order_release);
+	} else {
+		atomic_store_explicit((_Atomic char *)end, ((const char *)source)[most],
+				      memory_order_release);
+	}
 }
 
 #endif

@@ -14,8 +14,7 @@
 #include "providers/soft/wire/link.h"
 
 #define TICK MILLISECOND
-/* A program that polls this often between ticks needs no help, and is visited less. */
-#define BUSY_POLLS 200
+/* A program that makes BUSY_POLLS between ticks is visited less. */
 #define BUSY_TICK (4 * MILLISECOND)
 #define BUSY_TICKS_PER_VISIT 4
 

@@ -31,6 +31,9 @@
 #define SECOND (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
 
+/* A program that has polled this often since the service thread last looked needs no help. */
+#define BUSY_POLLS 200
+
 struct node;
 struct peer;
 struct qp;

@@ -70,11 +70,18 @@ void peer_wake(struct peer *peer)
 
 void peer_heard(struct peer *peer)
 {
+	uint32_t polls = atomic_load_explicit(&peer->node->polls, memory_order_relaxed);
+	bool polling = polls - peer->polls_when_heard >= BUSY_POLLS;
+
+	peer->polls_when_heard = polls;
 	peer_wake(peer);
 	peer->calls += CALL_STEP;
 	peer_publish_calls(peer);
-	/* Finding work here shows that the program is not polling. */
-	if (peer_serve(peer) && !(peer->calls & CALL_WANTED)) {
+	/*
+	 * Work that lies here shows a program that is not polling, unless it was a moment ago. Then
+	 * it has only lost its processor, perhaps to us, and more rings would keep it that way.
+	 */
+	if (peer_serve(peer) && !polling && !(peer->calls & CALL_WANTED)) {
 		start_calls(peer);
 		peer_serve(peer);
 	}

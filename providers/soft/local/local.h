@@ -43,8 +43,9 @@ struct peer {
 	uint32_t data_head;
 	uint32_t data_tail;
 	uint32_t calls; /* our call word */
-	bool active;	/* since the last tick */
-	bool dropping;	/* it has stopped, and datagrams do not wait for it */
+	uint32_t polls_when_heard;
+	bool active;   /* since the last tick */
+	bool dropping; /* it has stopped, and datagrams do not wait for it */
 	bool copy_denied;
 	bool has_directory;  /* we gave it ours */
 	struct list blocked; /* QPs that wait for room */

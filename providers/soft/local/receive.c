@@ -170,6 +170,7 @@ static NOINLINE bool take(struct peer *peer, struct cell *cell)
 /* Takes @cell, and up to @most in all. */
 static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t most)
 {
+	bool polling = most == CELLS_PER_POLL;
 	struct ring *ring = peer->in.ring;
 
 	if (peer->streak_from != peer->out.position) {
@@ -180,19 +181,25 @@ static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t
 		return;
 	for (;;) {
 		uint32_t taken = READ_ONCE(cell->taken);
+		bool acknowledges = taken - peer->retired - 1 < cells_in_flight(peer);
 		bool bulk = cell->place != PLACE_CELL;
 
-		if (taken - peer->retired - 1 < cells_in_flight(peer)) {
+		if (acknowledges) {
 			/* The program is likely to answer. Fetch that line while it thinks. */
 			__builtin_prefetch(&peer->out.ring->cells[peer->out.position % RING_CELLS],
 					   1);
 			peer_retire(peer, taken);
 			/* In a dialogue nothing follows yet, and looking would cost a cache miss.
 			 */
-			if (most == CELLS_PER_POLL && !cells_in_flight(peer))
+			if (polling && !cells_in_flight(peer))
 				most = 1;
 		}
-		if (unlikely(!express_receive(peer, cell)) && !take(peer, cell))
+		/*
+		 * On hardware the acknowledgement is well ahead of the reply, and a program may
+		 * post the reply's receive only then. So it gets its turn before we find none.
+		 */
+		if (unlikely(!express_receive(peer, cell)) &&
+		    ((acknowledges && polling) || !take(peer, cell)))
 			break;
 		peer->in.position++;
 		if (!--most)
