@@ -118,8 +118,9 @@ static NOINLINE int post_chain(struct qp *qp, struct ibv_send_wr *wr, struct ibv
 {
 	if (!seat)
 		biased_lock_slow(&qp->node->lock);
-	while (wr &&
-	       (wr->opcode == IBV_WR_RDMA_WRITE ? direct_write(qp, wr) : express_send(qp, wr)))
+	while (wr && (wr->opcode == IBV_WR_RDMA_WRITE
+			      ? direct_write(qp, wr)
+			      : express_send(qp, wr) || express_send_long(qp, wr)))
 		wr = wr->next;
 	if (wr)
 		return post_list(qp, wr, bad_wr, seat, IBV_MW_TYPE_2);

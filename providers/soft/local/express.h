@@ -44,28 +44,23 @@ static ALWAYS_INLINE struct send_wqe *express_record(struct qp *qp, const struct
 	return wqe;
 }
 
-/* Like direct_write(), returns false, having changed nothing, for what needs the general path. */
-static ALWAYS_INLINE bool express_send(struct qp *qp, const struct ibv_send_wr *wr)
+static ALWAYS_INLINE bool is_express_send(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	return (wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM) &&
+	       is_express(qp, wr);
+}
+
+/* Sends the next cell. A payload that is not @in_cell lies at @place already. */
+static ALWAYS_INLINE void express_commit(struct qp *qp, const struct ibv_send_wr *wr,
+					 const void *source, bool in_cell, uint32_t place)
 {
 	struct peer *peer = qp->peer;
+	struct cell *cell = &peer->out.ring->cells[peer->out.position % RING_CELLS];
+	uint32_t length = wr->sg_list->length;
 	struct flight *flight;
 	struct send_wqe *wqe;
-	const void *source;
-	struct cell *cell;
-	uint32_t length;
-
-	if ((wr->opcode != IBV_WR_SEND && wr->opcode != IBV_WR_SEND_WITH_IMM) ||
-	    !is_express(qp, wr))
-		return false;
-	length = wr->sg_list->length;
-	if (length > cell_room(true) || unlikely(cells_in_flight(peer) == RING_CELLS))
-		return false;
-	source = express_source(qp, wr);
-	if (unlikely(!source))
-		return false;
 
 	/* The peer is reading this line: fill it in one burst, or it is taken away half way. */
-	cell = &peer->out.ring->cells[peer->out.position % RING_CELLS];
 	memcpy(&cell->packet, &qp->express_out, sizeof(qp->express_out));
 	if (unlikely(wr->opcode != IBV_WR_SEND || wr->send_flags & IBV_SEND_SOLICITED)) {
 		cell->packet.opcode = wr->opcode;
@@ -75,8 +70,9 @@ static ALWAYS_INLINE bool express_send(struct qp *qp, const struct ibv_send_wr *
 	}
 	cell->packet.psn = qp->sq.psn;
 	cell->packet.length = length;
-	cell->place = PLACE_CELL;
-	copy_small(cell->packet.small, source, length);
+	cell->place = place;
+	if (in_cell)
+		copy_small(cell->packet.small, source, length);
 	cell_stamp(peer, cell);
 
 	/* While that line travels, note all that a retry needs. */
@@ -88,12 +84,28 @@ static ALWAYS_INLINE bool express_send(struct qp *qp, const struct ibv_send_wr *
 	wqe = express_record(qp, wr);
 	wqe->immediate = wr->imm_data;
 	wqe->psn = qp->sq.psn;
-	qp->sq.psn = (qp->sq.psn + 1) & PSN_MASK;
-	if (wqe->flags & IBV_SEND_INLINE)
+	qp->sq.psn = psn_after(qp->sq.psn, in_cell ? 0 : length, qp->mtu);
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		wqe->sges[0] = *wr->sg_list;
+	else if (in_cell)
 		copy_small(wqe->sges, source, wqe->length);
 	else
-		wqe->sges[0] = *wr->sg_list;
+		memcpy(wqe->sges, source, wqe->length);
 	cell_announce(peer);
+}
+
+/* Like direct_write(), returns false, having changed nothing, for what needs the general path. */
+static ALWAYS_INLINE bool express_send(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	const void *source;
+
+	if (!is_express_send(qp, wr) || wr->sg_list->length > cell_room(true) ||
+	    unlikely(cells_in_flight(qp->peer) == RING_CELLS))
+		return false;
+	source = express_source(qp, wr);
+	if (unlikely(!source))
+		return false;
+	express_commit(qp, wr, source, true, PLACE_CELL);
 	return true;
 }
 

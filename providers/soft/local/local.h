@@ -39,6 +39,9 @@ struct peer {
 	uint32_t streak_from; /* and out.position then */
 	uint64_t quiet_until; /* polls leave its ring alone, unless this is 0 */
 	uint64_t waiting_since;
+	uint32_t early_looks; /* polls that came before the last reply */
+	uint32_t reply_cycles;
+	bool long_replies; /* the last did not fit its cell */
 
 	uint32_t data_head;
 	uint32_t data_tail;
@@ -137,6 +140,8 @@ void local_poll(struct node *node);
 void local_progress(struct node *node);
 
 /* transmit.c */
+/* express_send() for what does not fit a cell. */
+bool express_send_long(struct qp *qp, const struct ibv_send_wr *wr);
 /* Reads the answers to cells before @taken. */
 void peer_retire(struct peer *peer, uint32_t taken);
 bool peer_collect(struct peer *peer);
@@ -195,11 +200,26 @@ static ALWAYS_INLINE void doorbell_check(struct channel *channel, _Atomic uint32
 		doorbell_answer_call(channel, call);
 }
 
+/* The longest that polls leave a ring alone. */
+#define MOST_QUIET_CYCLES 1500
+#define QUIET_STEP 4
+/* Four steps up for a near miss and one down otherwise: four first looks in five succeed. */
+#define QUIET_RISE 4
+#define NEAR_MISS_POLLS 32
+
 /*
- * No reply comes sooner than this. A look before then would only take the reply's line from the
- * peer, who would have to fetch it back to write it.
+ * A look before the reply is there only takes its line from the peer, who must fetch it back to
+ * write it. So polls wait for about as long as replies take, which differs between machines.
  */
-#define CYCLES_BEFORE_A_REPLY 400
+static ALWAYS_INLINE void await_reply(struct peer *peer)
+{
+	if (peer->early_looks && peer->early_looks <= NEAR_MISS_POLLS)
+		peer->reply_cycles =
+			min(peer->reply_cycles + QUIET_RISE * QUIET_STEP, MOST_QUIET_CYCLES);
+	else
+		peer->reply_cycles -= min(peer->reply_cycles, QUIET_STEP);
+	peer->quiet_until = cycles_now() + peer->reply_cycles;
+}
 
 /* Cells ahead of the one being filled, to own by the time that they are needed. */
 #define PREFETCH_CELLS 4
@@ -219,7 +239,7 @@ static ALWAYS_INLINE void cell_announce(struct peer *peer)
 
 	__builtin_prefetch(&ring->cells[(peer->out.position + PREFETCH_CELLS) % RING_CELLS], 1);
 	if (peer->replies && cells_in_flight(peer) == 1)
-		peer->quiet_until = cycles_now() + CYCLES_BEFORE_A_REPLY;
+		await_reply(peer);
 	peer->active = true;
 	if (unlikely(list_empty(&peer->busy)))
 		peer_wake(peer);

@@ -16,7 +16,7 @@
  * slows both sides. It does better to let some cells gather.
  */
 #define CELLS_IN_A_STREAM 64
-#define CYCLES_TO_LET_GATHER 1500
+#define CYCLES_TO_LET_GATHER MOST_QUIET_CYCLES
 
 static ALWAYS_INLINE struct cell *cell_arrived(const struct peer *peer)
 {
@@ -188,6 +188,10 @@ static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t
 			/* The program is likely to answer. Fetch that line while it thinks. */
 			__builtin_prefetch(&peer->out.ring->cells[peer->out.position % RING_CELLS],
 					   1);
+			peer->early_looks = peer->waited;
+			peer->long_replies = bulk;
+			if (bulk)
+				__builtin_prefetch(peer->out.ring->data, 1);
 			peer_retire(peer, taken);
 			/* In a dialogue nothing follows yet, and looking would cost a cache miss.
 			 */
@@ -256,6 +260,18 @@ static ALWAYS_INLINE bool poll_answers(struct peer *peer)
 	return false;
 }
 
+static ALWAYS_INLINE bool stays_quiet(struct peer *peer)
+{
+	/* Unsigned, so that a clock which has jumped back ends the wait too. */
+	if (peer->quiet_until - cycles_now() <= MOST_QUIET_CYCLES)
+		return true;
+	peer->quiet_until = 0;
+	/* In a dialogue each payload starts the data area. Fetch it beside its cell. */
+	if (peer->long_replies)
+		__builtin_prefetch(peer->in.ring->data);
+	return false;
+}
+
 void local_poll(struct node *node)
 {
 	struct peer *peer;
@@ -266,10 +282,8 @@ void local_poll(struct node *node)
 	list_for_each(peer, &node->busy_peers, busy) {
 		bool moved;
 
-		/* One comparison also ends the wait if the clock has jumped back. */
-		if (peer->quiet_until && peer->quiet_until - cycles_now() <= CYCLES_TO_LET_GATHER)
+		if (peer->quiet_until && stays_quiet(peer))
 			continue;
-		peer->quiet_until = 0;
 		moved = peer_receive(peer, CELLS_PER_POLL);
 
 		moved |= poll_answers(peer);

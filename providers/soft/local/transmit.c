@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The requester's end of a ring: filling cells, and reading their answers. */
-#include "providers/soft/local/local.h"
+#include "providers/soft/local/express.h"
 
 /* How long datagrams wait for a peer that takes none, before it stops holding up the others. */
 #define DATAGRAM_PATIENCE (500 * MILLISECOND)
@@ -37,6 +37,24 @@ static void commit(struct peer *peer, const struct flight *flight, const struct 
 	cell->packet = *packet;
 	cell_stamp(peer, cell);
 	cell_announce(peer);
+}
+
+bool express_send_long(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	struct peer *peer = qp->peer;
+	const struct flight *flight;
+	const void *source;
+
+	if (!is_express_send(qp, wr) || wr->sg_list->length > PIECE_BYTES)
+		return false;
+	source = express_source(qp, wr);
+	flight = source ? reserve(peer, wr->sg_list->length, cell_room(true)) : NULL;
+	if (!flight || flight->place == PLACE_CELL)
+		return false;
+	copy_shared(peer->out.ring->data + flight->place, source, flight->length, false);
+	peer->data_head = flight->data_end;
+	express_commit(qp, wr, source, false, flight->place);
+	return true;
 }
 
 static bool wait_for_room(struct qp *qp, struct peer *peer)
