@@ -45,11 +45,11 @@ static void end_favour(struct biased_lock *lock)
 		nap(10000000);
 	}
 	for (int i = 0; atomic_load_explicit(&seat->inside, memory_order_acquire); i++) {
-		/* The thread may need this very processor to get out. */
+		/* The thread may need this very processor, for longer than a switch to it takes. */
 		if (i < 32)
 			cpu_relax();
 		else
-			nap(2000);
+			nap(8000L << min(i - 32, 7));
 	}
 	errno = saved;
 }
