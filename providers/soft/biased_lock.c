@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The biased lock's slow side: the mutex, and giving and ending the favour. */
 #include <errno.h>
+#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/syscall.h>
@@ -30,6 +31,18 @@ static void nap(long nanoseconds)
 	syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, NULL);
 }
 
+/* Leaving wakes nobody. But a thread that leaves is soon back, and take_mutex() then does. */
+static void nap_until_it_is_back(struct biased_lock *lock, const struct seat *seat,
+				 long nanoseconds)
+{
+	struct timespec time = { .tv_nsec = nanoseconds };
+
+	atomic_store(&lock->napping, 1);
+	if (atomic_load(&seat->inside))
+		syscall(SYS_futex, &lock->napping, FUTEX_WAIT_PRIVATE, 1, &time);
+	atomic_store(&lock->napping, 0);
+}
+
 /* With the mutex held. Returns once the thread that was favoured is outside. */
 static void end_favour(struct biased_lock *lock)
 {
@@ -49,7 +62,7 @@ static void end_favour(struct biased_lock *lock)
 		if (i < 32)
 			cpu_relax();
 		else
-			nap(8000L << min(i - 32, 7));
+			nap_until_it_is_back(lock, seat, 16000L << min(i - 32, 6));
 	}
 	errno = saved;
 }
@@ -62,6 +75,8 @@ static void take_mutex(struct biased_lock *lock)
 	if (!pthread_mutex_trylock(&lock->mutex))
 		return;
 	atomic_fetch_add_explicit(&lock->waiting, 1, memory_order_relaxed);
+	if (atomic_exchange(&lock->napping, 0))
+		syscall(SYS_futex, &lock->napping, FUTEX_WAKE_PRIVATE, 1);
 	pthread_mutex_lock(&lock->mutex);
 	atomic_fetch_sub_explicit(&lock->waiting, 1, memory_order_relaxed);
 }
@@ -109,6 +124,5 @@ void biased_borrow(struct biased_lock *lock)
 
 void biased_return(struct biased_lock *lock)
 {
-
 	pthread_mutex_unlock(&lock->mutex);
 }

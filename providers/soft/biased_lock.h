@@ -27,6 +27,7 @@ struct biased_lock {
 	struct seat seats[16];
 	pthread_mutex_t mutex;
 	atomic_uint waiting;
+	atomic_uint napping; /* a futex: the holder waits for the favoured thread to leave */
 
 	void *latest;	     /* the thread that last took the mutex, */
 	unsigned int streak; /* and how often in a row */

@@ -17,7 +17,6 @@ struct request {
 	const struct packet *packet;
 	uint32_t source;
 	void *payload;
-	bool careful;
 };
 
 uint32_t remote_right(unsigned int opcode)
@@ -231,9 +230,7 @@ static uint32_t accept_transfer(const struct request *request)
 		host = key_host(key, packet->remote.address);
 		target = read ? request->payload : host;
 		source = read ? host : request->payload;
-		if (!request->careful && key->access & KEY_STEADY)
-			copy_in_order(target, source, packet->length);
-		else if (!copy_carefully(qp->node, target, source, packet->length))
+		if (!copy_carefully(qp->node, target, source, packet->length))
 			return reject_unmapped(request);
 	}
 	if (packet->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && packet->flags & PACKET_LAST)
@@ -271,7 +268,7 @@ static uint32_t accept_atomic(const struct request *request)
 		return reject(request, VERDICT_INVALID_REQUEST,
 			      "remote_addr %#llx stands for %p, which is not a multiple of 8",
 			      (unsigned long long)address, word);
-	if ((request->careful || !(key->access & KEY_STEADY)) && !is_writable(word))
+	if (!is_writable(word))
 		return reject_unmapped(request);
 	before = atomic_apply(packet->opcode, word, packet->remote.operands[0],
 			      packet->remote.operands[1]);
@@ -382,10 +379,9 @@ static void establish(struct qp *qp)
 		qp_raise(qp, IBV_EVENT_COMM_EST);
 }
 
-uint32_t respond(struct qp *qp, const struct packet *packet, uint32_t source, void *payload,
-		 bool careful)
+uint32_t respond(struct qp *qp, const struct packet *packet, uint32_t source, void *payload)
 {
-	const struct request request = { qp, packet, source, payload, careful };
+	const struct request request = { qp, packet, source, payload };
 	uint32_t answer;
 
 	if (faults_cut_port(qp->node))

@@ -190,15 +190,27 @@ static uint64_t visit(struct node *node, const struct epoll_event *events, int c
 	return wake_at;
 }
 
+void service_linger(struct node *node, uint64_t delay)
+{
+	atomic_store_explicit(&node->service.linger_until, clock_now() + delay,
+			      memory_order_relaxed);
+}
+
 static int wait_until(struct service *service, uint64_t deadline, struct epoll_event *events,
 		      int most)
 {
-	uint64_t now = clock_now();
-	uint64_t delay = deadline > now ? min(deadline - now, 3600 * SECOND) : 0;
-	int count =
-		epoll_wait(service->epoll_fd, events, most,
-			   deadline == NEVER ? -1 : (int)((delay + MILLISECOND - 1) / MILLISECOND));
+	uint64_t linger = atomic_load_explicit(&service->linger_until, memory_order_relaxed);
+	uint64_t now, delay;
+	int count;
 
+	while ((now = clock_now()) < min(linger, deadline)) {
+		count = epoll_wait(service->epoll_fd, events, most, 0);
+		if (count > 0)
+			return count;
+	}
+	delay = deadline > now ? min(deadline - now, 3600 * SECOND) : 0;
+	count = epoll_wait(service->epoll_fd, events, most,
+			   deadline == NEVER ? -1 : (int)((delay + MILLISECOND - 1) / MILLISECOND));
 	return max(count, 0);
 }
 

@@ -99,10 +99,17 @@ struct service {
 	struct list timers;
 	uint64_t next_timer;	  /* no timer is due before this */
 	_Atomic uint64_t wake_at; /* the thread looks again by then; NEVER while it is idle */
+	_Atomic uint64_t linger_until;
 	struct robust_list_head robust_head;
 	struct robust_list robust_entry;
 	bool running;
 	bool stopping;
+};
+
+/* Buffers that lie in a file, so that copy_carefully() can read or write it and pin no pages. */
+struct spool {
+	uint8_t inbox[65536];
+	uint8_t staging[65536];
 };
 
 struct node {
@@ -131,7 +138,9 @@ struct node {
 	uint64_t random[32];
 	unsigned int random_left;
 	int directory_fd;
-	int bounce_fd; /* see copy_carefully() */
+	int bounce_fd;	     /* see copy_carefully() */
+	struct spool *spool; /* the wire's, or NULL */
+	int spool_fd;
 	struct list all_qps;
 	struct list files;  /* behind shareable regions */
 	struct list groups; /* multicast */
@@ -477,6 +486,8 @@ void service_stop(struct node *node); /* without the lock */
 void service_release(struct node *node);
 /* Makes sure that the thread is not asleep for good. */
 void service_rouse(struct node *node);
+/* More is about to come: the thread looks for it for that long before it sleeps. */
+void service_linger(struct node *node, uint64_t delay);
 /* Does the thread's work in its place: a program that spins at a higher priority keeps it out. */
 void service_help(struct node *node);
 /* Takes over @fd, also on failure. Returns 0 or a negative errno. */
@@ -673,11 +684,10 @@ void srq_check_limit(struct node *node, struct recv_queue *queue);
 /* responder.c */
 /*
  * Carries out @packet, which the link knows to come from QP @source, on a QP that it has matched.
- * @payload holds packet->length bytes, or takes what is fetched. With @careful, one-sided work on
- * memory that the program has unmapped fails, at the price of a system call. Returns an answer.
+ * @payload holds packet->length bytes, or takes what is fetched. One-sided work on memory that the
+ * program has unmapped fails, at the price of a system call. Returns an answer.
  */
-uint32_t respond(struct qp *qp, const struct packet *packet, uint32_t source, void *payload,
-		 bool careful);
+uint32_t respond(struct qp *qp, const struct packet *packet, uint32_t source, void *payload);
 /* Returns the value that was there. @word is aligned. */
 uint64_t atomic_apply(unsigned int opcode, void *word, uint64_t first, uint64_t second);
 /* The right that @opcode needs of both key and QP, or 0. */

@@ -69,6 +69,14 @@ static bool bounce(struct node *node, char *target, const char *source, size_t l
 	return true;
 }
 
+/* -1 for an address that is not in the spool. */
+static long spool_offset(const struct node *node, const void *address)
+{
+	uintptr_t offset = (uintptr_t)address - (uintptr_t)node->spool;
+
+	return node->spool && offset < sizeof(*node->spool) ? (long)offset : -1;
+}
+
 /* The kernel does the copy, so a bad address is an error and not a signal. */
 bool copy_carefully(struct node *node, void *target, const void *source, size_t length)
 {
@@ -78,9 +86,15 @@ bool copy_carefully(struct node *node, void *target, const void *source, size_t 
 
 	if (!length)
 		return true;
+	if (spool_offset(node, target) >= 0)
+		return syscall(SYS_pwrite64, node->spool_fd, source, length,
+			       spool_offset(node, target)) == (long)length;
+	span_split_last_byte(&to);
+	if (spool_offset(node, source) >= 0 && PIECES_LAND_IN_ORDER)
+		return syscall(SYS_preadv, node->spool_fd, to.pieces, to.count,
+			       spool_offset(node, source), 0L) == (long)length;
 	if (node->self_copy_denied || !PIECES_LAND_IN_ORDER)
 		return bounce(node, target, source, length);
-	span_split_last_byte(&to);
 	copied = process_vm_readv(node->pid, to.pieces, to.count, &from, 1, 0);
 	if (copied >= 0 || errno == EFAULT)
 		return copied == (ssize_t)length;

@@ -250,7 +250,7 @@ void multicast_deliver(struct node *node, const struct packet *packet, uint32_t 
 		struct qp *qp = group->qps[i];
 
 		if (qp->number != source || !qp->block_own_multicast)
-			respond(qp, packet, source, payload, true);
+			respond(qp, packet, source, payload);
 	}
 }
 

@@ -98,7 +98,7 @@ static ALWAYS_INLINE bool express_receive(struct peer *peer, struct cell *cell)
 static uint32_t respond_and_capture(struct qp *qp, const struct packet *packet, uint32_t source,
 				    void *payload)
 {
-	uint32_t answer = respond(qp, packet, source, payload, true);
+	uint32_t answer = respond(qp, packet, source, payload);
 
 	if (unlikely(qp->node->capture))
 		capture_local(qp, packet, source, payload, answer);

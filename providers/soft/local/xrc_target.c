@@ -285,7 +285,7 @@ uint32_t xrc_deliver(struct node *node, const struct packet *packet, uint32_t so
 	if (!proxy)
 		return answer_of(VERDICT_NOT_READY, target->min_rnr_timer);
 	proxy_load(proxy, srq, target);
-	answer = respond(&proxy->qp, packet, source, payload, true);
+	answer = respond(&proxy->qp, packet, source, payload);
 	target->established = proxy->qp.established;
 	if (proxy->qp.state == IBV_QPS_ERR)
 		target->state = IBV_QPS_ERR;

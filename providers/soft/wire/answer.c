@@ -45,7 +45,7 @@ static bool stage(struct flow *flow, uint32_t length)
 
 	return key && (!key->qp_num || key->qp_num == qp->number) &&
 	       qp->access & IBV_ACCESS_REMOTE_READ && qp->max_dest_reads &&
-	       copy_carefully(qp->node, qp->node->wire->staging, key_host(key, read->address),
+	       copy_carefully(qp->node, qp->node->spool->staging, key_host(key, read->address),
 			      length);
 }
 
@@ -66,12 +66,12 @@ static COLD void refuse_read(struct flow *flow)
 
 static void serve_read(struct flow *flow, uint32_t most)
 {
-	struct wire *wire = flow->qp->node->wire;
+	struct spool *spool = flow->qp->node->spool;
 	uint32_t mtu = mtu_bytes(flow->qp->mtu);
 	struct inbound *in = &flow->in;
 
 	for (uint32_t sent = 0, staged; in->read.length && sent < most; sent += staged) {
-		staged = min(in->read.length, sizeof(wire->staging));
+		staged = min(in->read.length, sizeof(spool->staging));
 		if (!stage(flow, staged)) {
 			refuse_read(flow);
 			return;
@@ -84,7 +84,7 @@ static void serve_read(struct flow *flow, uint32_t most)
 			in->read.length -= frame.length;
 			frame.flags = (in->read_begun ? 0 : PACKET_FIRST) |
 				      (in->read.length ? 0 : PACKET_LAST);
-			memcpy(answer_with(flow, frame), wire->staging + at, frame.length);
+			memcpy(answer_with(flow, frame), spool->staging + at, frame.length);
 			in->read_psn = psn_add(in->read_psn, 1);
 			in->read_begun = true;
 		}
@@ -254,8 +254,7 @@ bool inbound_take_request(struct flow *flow, const struct frame *frame, uint32_t
 		return false;
 	if (frame->opcode == IBV_WR_ATOMIC_WRITE)
 		memcpy(packet.remote.operands, frame->payload, 8);
-	answer = respond(qp, &packet, qp->dest_qp_num, atomic ? (void *)&original : frame->payload,
-			 true);
+	answer = respond(qp, &packet, qp->dest_qp_num, atomic ? (void *)&original : frame->payload);
 	if (likely(!answer)) {
 		note_done(flow, frame, &packet, original);
 		/* An answer of its own acknowledges what came before it too. */
@@ -276,7 +275,7 @@ bool inbound_take_request(struct flow *flow, const struct frame *frame, uint32_t
 void inbound_take_datagram(struct qp *qp, const struct envelope *envelope,
 			   const struct frame *frame)
 {
-	uint8_t *staging = qp->node->wire->staging;
+	uint8_t *staging = qp->node->spool->staging;
 	const struct path path = { .gid = envelope->destination,
 				   .flow_label = envelope->flow_label,
 				   .hop_limit = envelope->hop_limit,
@@ -290,7 +289,7 @@ void inbound_take_datagram(struct qp *qp, const struct envelope *envelope,
 
 	grh_build(staging, &envelope->source, &path, frame->length);
 	memcpy(staging + GRH_BYTES, frame->payload, frame->length);
-	respond(qp, &packet, frame->source_qp, staging, true);
+	respond(qp, &packet, frame->source_qp, staging);
 }
 
 void inbound_init(struct flow *flow)

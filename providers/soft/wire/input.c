@@ -15,7 +15,13 @@
 #define IDLE_BEFORE_QUIET (20 * MILLISECOND)
 /* How long the watch stays on after a program left packets lying, as one that spins on memory. */
 #define DISTRUST (200 * MILLISECOND)
+/* A program whose last poll is older than this is at something else. */
+#define POLLING_GAP (200 * MICROSECOND)
+/* In a stream the next train comes sooner than this, and waking us would slow its sender. */
+#define LINGER (50 * MICROSECOND)
+#define STREAM_BYTES 16384
 #define READS_PER_TURN 64
+#define READS_PER_ACK 8
 #define ZERO_IDS_TO_TRUST 3
 #define LARGEST_SEGMENT_ID 127
 
@@ -120,6 +126,7 @@ static void take_packet(struct wire *wire, struct run *run, const struct envelop
 	if (unlikely(wire->node->capture))
 		capture_packet(wire->node, envelope, max(id, 0), bytes, size);
 	qp = addressee(wire->node, envelope, &frame);
+	wire->asked |= frame.opcode < FRAME_ACK;
 	if (id < 0 || (qp && qp->flow && !is_likely_id(&qp->flow->in, id))) {
 		input_drop(wire, DROP_CORRUPT, envelope);
 	} else if (frame.qp_num == MANAGER_QP && frame.transport == IBV_QPT_UD &&
@@ -189,8 +196,9 @@ static int read_envelope(struct msghdr *message, struct envelope *envelope)
 /* Returns false if there was nothing to read. */
 static bool read_socket(struct wire *wire, int fd)
 {
+	struct spool *spool = wire->node->spool;
 	_Alignas(struct cmsghdr) char control[256];
-	struct iovec data = { wire->inbox, sizeof(wire->inbox) };
+	struct iovec data = { spool->inbox, sizeof(spool->inbox) };
 	union inet_address from;
 	struct msghdr message = { .msg_name = &from,
 				  .msg_namelen = sizeof(from),
@@ -209,10 +217,12 @@ static bool read_socket(struct wire *wire, int fd)
 		return false;
 	stride = read_envelope(&message, &envelope) ?: size;
 	run.flow = NULL;
+	if (size >= STREAM_BYTES)
+		wire->streaming = true;
 	if (!size)
 		input_drop(wire, DROP_MALFORMED, &envelope);
 	for (long at = 0; at < size; at += stride)
-		take_packet(wire, &run, &envelope, at / stride, wire->inbox + at,
+		take_packet(wire, &run, &envelope, at / stride, spool->inbox + at,
 			    min(stride, size - at));
 	finish(wire, &run, &envelope);
 	return true;
@@ -239,7 +249,7 @@ static bool drain(struct wire *wire, int fd)
 	int reads = 0;
 
 	while (reads < READS_PER_TURN && read_socket(wire, fd))
-		if (++reads % 4 == 0)
+		if (++reads % READS_PER_ACK == 0)
 			settle(wire, false);
 	settle(wire, false);
 	return reads;
@@ -256,10 +266,16 @@ bool input_drain(struct wire *wire)
 
 void input_ready(struct node *node, struct watch *watch)
 {
-	if (watch == &node->wire->group.own)
-		input_drain(node->wire);
-	else
-		drain(node->wire, watch->fd);
+	struct wire *wire = node->wire;
+
+	if (watch != &wire->group.own) {
+		drain(wire, watch->fd);
+		return;
+	}
+	wire->streaming = false;
+	input_drain(wire);
+	if (wire->streaming)
+		service_linger(node, LINGER);
 }
 
 static void mute(struct wire *wire, bool muted)
@@ -276,15 +292,20 @@ static void tick(struct node *node, struct timer *timer)
 {
 	struct wire *wire = node->wire;
 	uint64_t now = clock_now();
+	bool polled = now - wire->polled_at < 2 * TICK;
 
-	if (input_drain(wire) && wire->muted && wire->fruitful_polls <= 2)
-		wire->trust_at = now + DISTRUST;
+	if (now - wire->polled_at > POLLING_GAP) {
+		wire->asked = false;
+		input_drain(wire);
+		/* Answers that lay here kept nobody else waiting. */
+		if (wire->asked && wire->muted)
+			wire->trust_at = now + DISTRUST;
+	}
 	if (wire->active)
 		wire->active_at = now;
 	node->wire_busy = now - wire->active_at < IDLE_BEFORE_QUIET;
-	mute(wire, node->wire_busy && wire->polls && !node->armed_cqs && now >= wire->trust_at);
+	mute(wire, node->wire_busy && polled && !node->armed_cqs && now >= wire->trust_at);
 	wire->active = false;
-	wire->polls = wire->fruitful_polls = 0;
 	if (node->wire_busy)
 		timer_start(node, timer, TICK);
 }
@@ -308,13 +329,12 @@ void wire_poll(struct node *node)
 {
 	struct wire *wire = node->wire;
 
-	wire->polls++;
 	settle(wire, false);
-	if (!read_socket(wire, wire->group.own.fd))
-		return;
-	wire->fruitful_polls++;
-	wire->active = true;
-	settle(wire, true);
+	if (read_socket(wire, wire->group.own.fd)) {
+		wire->active = true;
+		settle(wire, true);
+	}
+	wire->polled_at = clock_now();
 }
 
 void wire_progress(struct node *node)

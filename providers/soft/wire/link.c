@@ -3,6 +3,7 @@
 #include <netinet/udp.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "providers/soft/wire/wire.h"
@@ -36,6 +37,11 @@ static void wire_close(struct node *node, struct extension *extension)
 	for (int i = 0; i < 2 * OUTLETS; i++)
 		if (wire->outlets[i / OUTLETS][i % OUTLETS].fd >= 0)
 			close(wire->outlets[i / OUTLETS][i % OUTLETS].fd);
+	if (node->spool && !node->inherited)
+		munmap(node->spool, sizeof(*node->spool));
+	if (node->spool)
+		close(node->spool_fd);
+	node->spool = NULL;
 	node->wire = NULL;
 	node->wire_busy = false;
 	free(wire);
@@ -86,6 +92,11 @@ static int wire_start(struct node *node)
 	list_init(&wire->member);
 	input_init(wire);
 	error = group_join(wire);
+	if (!error) {
+		node->spool =
+			shared_create("anyverbs-spool", sizeof(*node->spool), &node->spool_fd);
+		error = node->spool ? 0 : fail_system("make the buffers of the network");
+	}
 	if (error) {
 		wire_close(node, &wire->extension);
 		return error;

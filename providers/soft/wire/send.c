@@ -165,6 +165,14 @@ static bool admit(struct flow *flow, const struct send_wqe *wqe)
 	return !opcode_in(wqe->opcode, ANSWERED_OPCODES) || out->reads < max(qp->max_reads, 1);
 }
 
+/* Filling each small gap in the window would cut long messages into ever shorter trains. */
+static bool is_sliver(const struct flow *flow, uint32_t packets)
+{
+	const struct outbound *out = &flow->out;
+
+	return in_flight(flow) && room(out) < min(min(packets, PACKETS_PER_ACK), out->window / 4);
+}
+
 static void note_sent(struct flow *flow, const struct send_wqe *wqe, uint32_t psn)
 {
 	struct outbound *out = &flow->out;
@@ -188,6 +196,8 @@ static bool transmit_connected(struct qp *qp, struct send_wqe *wqe)
 	struct flow *flow = qp->flow;
 	bool reliable = is_reliable(qp);
 
+	if (reliable && is_sliver(flow, psns_of(qp, wqe) - position))
+		return false;
 	while (position < psns_of(qp, wqe)) {
 		uint32_t psn = sq->psn, taken;
 
@@ -444,6 +454,7 @@ static void expired(struct node *node, struct timer *timer)
 	struct outbound *out = &flow->out;
 	struct qp *qp = flow->qp;
 	uint64_t now = clock_now();
+	uint32_t window;
 
 	/* It may be we who were kept waiting. */
 	if (in_flight(flow) && now >= min(out->probe_at, attempt_ends(flow)))
@@ -460,7 +471,10 @@ static void expired(struct node *node, struct timer *timer)
 		set_timer(flow, now);
 		return;
 	}
+	/* One silence is more often a peer that waits for a processor than a loss. */
+	window = out->backoff || out->recovering ? 0 : max(out->window, out->threshold);
 	go_back(flow);
+	out->threshold = window ?: out->threshold;
 	out->window = LEAST_WINDOW;
 	out->backoff = min(out->backoff + 1, 12);
 	plan_probe(flow, now);

@@ -89,14 +89,13 @@ struct wire {
 	struct timer tick;
 	bool muted;
 	bool active;
-	uint32_t polls;
-	uint32_t fruitful_polls;
+	bool asked;	/* a request has come */
+	bool streaming; /* a long train has come */
+	uint64_t polled_at;
 	uint64_t active_at;
 	uint64_t trust_at;
 
 	struct train train;
-	uint8_t inbox[65536];
-	uint8_t staging[65536];
 };
 
 /* The sending half of an RC QP. PSNs run: oldest <= cursor <= sq.psn <= furthest. */
