@@ -187,6 +187,7 @@ int qp_create(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 	error = error ?: quota_take(node, QUOTA_QP);
 	if (!error)
 		enrol(node, qp);
+	node->has_had_datagram_qp |= qp->type == IBV_QPT_UD;
 	if (!error && manager) {
 		node->manager = qp;
 		faults_lift(node);

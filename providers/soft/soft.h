@@ -152,6 +152,7 @@ struct node {
 	struct local *local;
 	struct wire *wire;  /* NULL until another host is addressed */
 	struct qp *manager; /* plays QP 1 */
+	bool has_had_datagram_qp;
 	bool net_forbidden;
 	bool offload_forbidden;
 	struct control *control;

@@ -146,12 +146,10 @@ static bool add_socket(const struct membership *group, int *fd)
 	set_option(*fd, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES);
 	set_option(*fd, IPPROTO_UDP, UDP_GRO, 1);
 	set_option(*fd, IPPROTO_UDP, UDP_NO_CHECK6_RX, 1);
-	set_option(*fd, IPPROTO_IP, IP_PKTINFO, 1);
-	set_option(*fd, IPPROTO_IP, IP_RECVTOS, 1);
-	set_option(*fd, IPPROTO_IP, IP_RECVTTL, 1);
-	set_option(*fd, IPPROTO_IPV6, IPV6_RECVPKTINFO, 1);
-	set_option(*fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1);
-	set_option(*fd, IPPROTO_IPV6, FLOW_INFO_OPTION, 1);
+	/* IP_PKTINFO would cost a look at the routing table for each packet. */
+	set_option(*fd, IPPROTO_IP, IP_RECVORIGDSTADDR, 1);
+	set_option(*fd, IPPROTO_IPV6, IPV6_RECVORIGDSTADDR, 1);
+	input_show_headers(*fd, true);
 	return send_descriptors(group->fds[GROUP_VAULT_IN], fd, 1);
 }
 
@@ -241,6 +239,7 @@ static int take_slot(struct wire *wire)
 		if (owners[slot] == owner)
 			owners[slot] = 0;
 	owners[own] = owner;
+	input_show_headers(group->own.fd, false);
 	/* What came for the slot's last owner. The bound is for a flood that is still on. */
 	for (int i = 0; i < 65536 && recv(group->own.fd, NULL, 0, MSG_DONTWAIT) >= 0; i++)
 		;

@@ -19,6 +19,7 @@
 #define POLLING_GAP (200 * MICROSECOND)
 /* In a stream the next train comes sooner than this, and waking us would slow its sender. */
 #define LINGER (50 * MICROSECOND)
+#define POLLS_PER_CLOCK 8
 #define STREAM_BYTES 16384
 #define READS_PER_TURN 64
 #define READS_PER_ACK 8
@@ -168,12 +169,13 @@ static int read_envelope(struct msghdr *message, struct envelope *envelope)
 		case IPPROTO_UDP << 8 | UDP_GRO:
 			stride = value;
 			break;
-		case IPPROTO_IP << 8 | IP_PKTINFO:
+		case IPPROTO_IP << 8 | IP_ORIGDSTADDR:
 			set_ipv4(&envelope->destination,
-				 data + offsetof(struct in_pktinfo, ipi_addr));
+				 data + offsetof(struct sockaddr_in, sin_addr));
 			break;
-		case IPPROTO_IPV6 << 8 | IPV6_PKTINFO:
-			memcpy(&envelope->destination, data, 16);
+		case IPPROTO_IPV6 << 8 | IPV6_ORIGDSTADDR:
+			memcpy(&envelope->destination,
+			       data + offsetof(struct sockaddr_in6, sin6_addr), 16);
 			break;
 		case IPPROTO_IP << 8 | IP_TOS:
 			envelope->traffic_class = *data;
@@ -193,6 +195,14 @@ static int read_envelope(struct msghdr *message, struct envelope *envelope)
 	return stride;
 }
 
+void input_show_headers(int fd, bool show)
+{
+	set_option(fd, IPPROTO_IP, IP_RECVTOS, show);
+	set_option(fd, IPPROTO_IP, IP_RECVTTL, show);
+	set_option(fd, IPPROTO_IPV6, IPV6_RECVHOPLIMIT, show);
+	set_option(fd, IPPROTO_IPV6, FLOW_INFO_OPTION, show);
+}
+
 /* Returns false if there was nothing to read. */
 static bool read_socket(struct wire *wire, int fd)
 {
@@ -209,9 +219,15 @@ static bool read_socket(struct wire *wire, int fd)
 	struct envelope envelope;
 	struct run run;
 	int saved = errno;
-	/* The raw call is no cancellation point. */
-	long size = syscall(SYS_recvmsg, fd, &message, MSG_DONTWAIT), stride;
+	long size, stride;
 
+	if (!wire->shows_headers &&
+	    unlikely(wire->node->has_had_datagram_qp || wire->node->capture)) {
+		wire->shows_headers = true;
+		input_show_headers(wire->group.own.fd, true);
+	}
+	/* The raw call is no cancellation point. */
+	size = syscall(SYS_recvmsg, fd, &message, MSG_DONTWAIT);
 	errno = saved;
 	if (size < 0)
 		return false;
@@ -328,13 +344,16 @@ void input_init(struct wire *wire)
 void wire_poll(struct node *node)
 {
 	struct wire *wire = node->wire;
+	bool found;
 
 	settle(wire, false);
-	if (read_socket(wire, wire->group.own.fd)) {
+	found = read_socket(wire, wire->group.own.fd);
+	if (found) {
 		wire->active = true;
 		settle(wire, true);
 	}
-	wire->polled_at = clock_now();
+	if (found || ++wire->polls % POLLS_PER_CLOCK == 0)
+		wire->polled_at = clock_now();
 }
 
 void wire_progress(struct node *node)

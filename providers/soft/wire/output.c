@@ -57,8 +57,10 @@ static void allow_fragments(int fd, bool allow)
 		   allow ? IPV6_PMTUDISC_DONT : IPV6_PMTUDISC_DO);
 }
 
-static bool outlet_open(struct outlet *outlet, bool ipv4)
+static bool outlet_open(struct outlet *outlet, const struct envelope *envelope)
 {
+	bool ipv4 = gid_is_ipv4(&envelope->destination);
+	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 	union inet_address address = { .v6 = { .sin6_family = ipv4 ? AF_INET : AF_INET6 } };
 	struct timeval patience = { .tv_usec = SEND_PATIENCE_US };
 	int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -69,12 +71,15 @@ static bool outlet_open(struct outlet *outlet, bool ipv4)
 	set_option(fd, SOL_SOCKET, SO_RCVBUF, 0);
 	set_option(fd, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES);
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	set_option(fd, level, ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, envelope->hop_limit);
+	set_option(fd, level, ipv4 ? IP_TOS : IPV6_TCLASS, envelope->traffic_class);
 	allow_fragments(fd, false);
 	if (bind(fd, &address.any, size) || getsockname(fd, &address.any, &size)) {
 		syscall(SYS_close, fd);
 		return false;
 	}
-	*outlet = (struct outlet){ fd, ntohs(address.v4.sin_port) };
+	*outlet = (struct outlet){ fd, ntohs(address.v4.sin_port), envelope->hop_limit,
+				   envelope->traffic_class };
 	return true;
 }
 
@@ -88,7 +93,7 @@ struct outlet *outlet_for(struct wire *wire, const struct route *route)
 	struct outlet *first = wire->outlets[ipv4];
 	struct outlet *outlet = first + node_of(route->qp_num) % OUTLETS;
 
-	if (likely(outlet->fd >= 0) || outlet_open(outlet, ipv4))
+	if (likely(outlet->fd >= 0) || outlet_open(outlet, &route->envelope))
 		return outlet;
 	return first->fd >= 0 ? first : NULL;
 }
@@ -104,18 +109,19 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen += CMSG_SPACE(size);
 }
 
-static void add_envelope(struct msghdr *message, const struct route *route)
+static void add_envelope(struct msghdr *message, const struct outlet *outlet,
+			 const struct route *route)
 {
 	const struct envelope *envelope = &route->envelope;
 	int hop_limit = envelope->hop_limit, traffic_class = envelope->traffic_class;
+	bool ipv4 = gid_is_ipv4(&envelope->destination);
+	int level = ipv4 ? IPPROTO_IP : IPPROTO_IPV6;
 
-	if (gid_is_ipv4(&envelope->destination)) {
+	if (ipv4) {
 		struct in_pktinfo source = { 0 };
 
 		memcpy(&source.ipi_spec_dst, &envelope->source.raw[12], 4);
 		add_control(message, IPPROTO_IP, IP_PKTINFO, &source, sizeof(source));
-		add_control(message, IPPROTO_IP, IP_TTL, &hop_limit, sizeof(int));
-		add_control(message, IPPROTO_IP, IP_TOS, &traffic_class, sizeof(int));
 	} else {
 		struct in6_pktinfo source = { 0 };
 
@@ -123,9 +129,12 @@ static void add_envelope(struct msghdr *message, const struct route *route)
 		if (IN6_IS_ADDR_LINKLOCAL(&source.ipi6_addr))
 			source.ipi6_ifindex = route->ifindex;
 		add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &source, sizeof(source));
-		add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, &hop_limit, sizeof(int));
-		add_control(message, IPPROTO_IPV6, IPV6_TCLASS, &traffic_class, sizeof(int));
 	}
+	if (hop_limit != outlet->hop_limit)
+		add_control(message, level, ipv4 ? IP_TTL : IPV6_HOPLIMIT, &hop_limit, sizeof(int));
+	if (traffic_class != outlet->traffic_class)
+		add_control(message, level, ipv4 ? IP_TOS : IPV6_TCLASS, &traffic_class,
+			    sizeof(int));
 }
 
 /* Sends part of the train. Returns 0 or an errno. */
@@ -149,7 +158,7 @@ static int depart(struct wire *wire, const struct outlet *outlet, uint8_t *bytes
 	envelope.source_port = outlet->port;
 	for (uint32_t at = 0, id = 0; at < size; at += stride, id++)
 		icrc_seal(&envelope, id, bytes + at, min(stride, size - at));
-	add_envelope(&message, route);
+	add_envelope(&message, outlet, route);
 	if (size > stride)
 		add_control(&message, IPPROTO_UDP, UDP_SEGMENT, &stride, sizeof(stride));
 	/* The raw call is no cancellation point. */

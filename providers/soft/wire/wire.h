@@ -30,10 +30,12 @@ struct route {
 	uint32_t qp_num;
 };
 
-/* A socket that only sends. */
+/* A socket that only sends. Its defaults are those of its first route. */
 struct outlet {
 	int fd;
 	uint16_t port;
+	uint8_t hop_limit;
+	uint8_t traffic_class;
 };
 
 /* Packets on one route that leave in one call: all as long as the first, but for the last. */
@@ -87,10 +89,12 @@ struct wire {
 
 	/* Who reads the socket: see input.c. */
 	struct timer tick;
+	bool shows_headers;
 	bool muted;
 	bool active;
 	bool asked;	/* a request has come */
 	bool streaming; /* a long train has come */
+	uint32_t polls;
 	uint64_t polled_at;
 	uint64_t active_at;
 	uint64_t trust_at;
@@ -186,6 +190,8 @@ void output_flush(struct wire *wire);
 
 /* input.c */
 void input_init(struct wire *wire);
+/* Whether the socket reports what only a datagram's GRH and a capture need. */
+void input_show_headers(int fd, bool show);
 void input_ready(struct node *node, struct watch *watch);
 /* Takes in what has arrived for our QPs. Returns whether there was anything. */
 bool input_drain(struct wire *wire);
