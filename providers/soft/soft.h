@@ -106,6 +106,13 @@ struct service {
 	bool stopping;
 };
 
+/* Of the two ways to fill a ring, in cycles for each KiB; 0 until it has been tried. */
+struct copy_costs {
+	uint64_t cached;
+	uint64_t bypassing;
+	uint32_t copies;
+};
+
 /* Buffers that lie in a file, so that copy_carefully() can read or write it and pin no pages. */
 struct spool {
 	uint8_t inbox[65536];
@@ -145,6 +152,7 @@ struct node {
 	struct list files;  /* behind shareable regions */
 	struct list groups; /* multicast */
 	struct list member; /* of the process's nodes */
+	struct copy_costs copy_costs;
 	struct key_pool keys;
 	struct port port;
 	struct service service;
@@ -502,6 +510,16 @@ void timer_start(struct node *node, struct timer *timer, uint64_t delay);
 void timer_stop(struct timer *timer);
 void timers_run(struct node *node);
 
+/* For waits of under a microsecond, where a factor of three does no harm. */
+static ALWAYS_INLINE uint64_t cycles_now(void)
+{
+#if defined(__x86_64__)
+	return __builtin_ia32_rdtsc();
+#else
+	return 2 * clock_now();
+#endif
+}
+
 /* port.c */
 int port_open(struct node *node);
 int port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
@@ -533,11 +551,12 @@ bool span_gather(struct node *node, const struct span *span, void *target);
 bool span_scatter(struct node *node, const struct span *span, const void *source);
 /* The last byte lands last. */
 bool copy_carefully(struct node *node, void *target, const void *source, size_t length);
-
-/* memcpy() out of (@inward) or into memory that another processor has been using. */
-void copy_shared(void *target, const void *source, size_t length, bool inward);
 /* Makes the last byte a piece of its own, which the kernel then copies last. */
 void span_split_last_byte(struct span *span);
+
+/* copy.c: memcpy() out of, and into, memory that another processor has been using. */
+void copy_inward(void *target, const void *source, size_t length);
+void copy_outward(struct node *node, void *target, const void *source, size_t length);
 
 /* keys.c */
 int mr_register(struct ibv_mr *mr);

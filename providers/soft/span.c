@@ -3,9 +3,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
 
 #include "providers/soft/complete.h"
 
@@ -102,46 +99,6 @@ bool copy_carefully(struct node *node, void *target, const void *source, size_t 
 	return bounce(node, target, source, length);
 }
 
-#if defined(__x86_64__)
-/* On long pieces that change processors, this beats memcpy() by a quarter. */
-static __attribute__((target("avx2"))) void copy_prefetching(char *target, const char *source,
-							     size_t length, bool inward)
-{
-	size_t ahead = inward ? 2048 : 1024, done;
-
-	/* Past the end lie lines that the other side is still at work on. */
-	for (done = 0; done < ahead; done += CACHE_LINE) {
-		if (inward)
-			_mm_prefetch(source + done, _MM_HINT_T1);
-		else
-			__builtin_prefetch(target + done, 1);
-	}
-	for (done = 0; done + CACHE_LINE <= length; done += CACHE_LINE) {
-		const __m256i *from = (const void *)(source + done);
-		__m256i *to = (void *)(target + done);
-
-		if (done + ahead < length && inward)
-			_mm_prefetch(source + done + ahead, _MM_HINT_T1);
-		else if (done + ahead < length)
-			__builtin_prefetch(target + done + ahead, 1);
-		_mm256_storeu_si256(to, _mm256_loadu_si256(from));
-		_mm256_storeu_si256(to + 1, _mm256_loadu_si256(from + 1));
-	}
-	memcpy(target + done, source + done, length - done);
-}
-#endif
-
-void copy_shared(void *target, const void *source, size_t length, bool inward)
-{
-#if defined(__x86_64__)
-	if (length >= 2048 && __builtin_cpu_supports("avx2")) {
-		copy_prefetching(target, source, length, inward);
-		return;
-	}
-#endif
-	memcpy(target, source, length);
-}
-
 static ALWAYS_INLINE bool span_copy(struct node *node, const struct span *span, char *flat,
 				    bool scatter)
 {
@@ -150,8 +107,10 @@ static ALWAYS_INLINE bool span_copy(struct node *node, const struct span *span, 
 		void *target = scatter ? piece->iov_base : flat;
 		const void *source = scatter ? flat : piece->iov_base;
 
-		if (likely(!span->fragile))
-			copy_shared(target, source, piece->iov_len, scatter);
+		if (likely(!span->fragile) && scatter)
+			copy_inward(target, source, piece->iov_len);
+		else if (likely(!span->fragile))
+			copy_outward(node, target, source, piece->iov_len);
 		else if (!copy_carefully(node, target, source, piece->iov_len))
 			return false;
 		flat += piece->iov_len;

@@ -178,16 +178,6 @@ void multicast_deliver(struct node *node, const struct packet *packet, uint32_t 
 		       void *payload);
 void multicast_close(struct node *node);
 
-/* For waits of under a microsecond, where a factor of three does no harm. */
-static ALWAYS_INLINE uint64_t cycles_now(void)
-{
-#if defined(__x86_64__)
-	return __builtin_ia32_rdtsc();
-#else
-	return 2 * clock_now();
-#endif
-}
-
 static inline uint32_t cells_in_flight(const struct peer *peer)
 {
 	return peer->out.position - peer->retired;

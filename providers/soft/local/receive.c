@@ -83,7 +83,7 @@ static ALWAYS_INLINE bool express_receive(struct peer *peer, struct cell *cell)
 	} else {
 		atomic_store_explicit(&qp->gate->psn, psn_after(psn, length, qp->mtu),
 				      memory_order_relaxed);
-		copy_shared(key_host(key, wqe->sges[0].addr), payload, length, true);
+		copy_inward(key_host(key, wqe->sges[0].addr), payload, length);
 	}
 	memcpy(&like, &qp->express_in, sizeof(qp->express_in));
 	wc = recv_report(qp, wqe->wr_id, IBV_WC_SUCCESS, length);

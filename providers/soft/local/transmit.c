@@ -51,7 +51,7 @@ bool express_send_long(struct qp *qp, const struct ibv_send_wr *wr)
 	flight = source ? reserve(peer, wr->sg_list->length, cell_room(true)) : NULL;
 	if (!flight || flight->place == PLACE_CELL)
 		return false;
-	copy_shared(peer->out.ring->data + flight->place, source, flight->length, false);
+	copy_outward(qp->node, peer->out.ring->data + flight->place, source, flight->length);
 	peer->data_head = flight->data_end;
 	express_commit(qp, wr, source, false, flight->place);
 	return true;
