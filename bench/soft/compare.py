@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import os
-import statistics
 import subprocess
 import tempfile
 import time
@@ -80,11 +79,12 @@ def system_calls_per_write() -> float:
 
 def measure_once() -> dict[str, tuple[float, float]]:
     """Each row's own figure and its peer's, taken next to each other."""
+    mmap_lat = perftest("ib_write_lat", 8, True)
     raw = facts(str(BUILD / "bench/soft/soft_limits"))
     rows = {
-        "write_lat": (perftest("ib_write_lat", 8), raw["kernel_us"]),
+        "mmap_lat": (mmap_lat, raw["line_us"]),
         "write_bw": (perftest("ib_write_bw", 65536) * 65536e-9, raw["kernel_gbps"]),
-        "mmap_lat": (perftest("ib_write_lat", 8, True), raw["line_us"]),
+        "write_lat": (perftest("ib_write_lat", 8), raw["kernel_us"]),
         "mmap_bw": (perftest("ib_write_bw", 65536, True, 120_000) * 65536e-9, raw["memcpy_gbps"]),
         "send_lat": (perftest("ib_send_lat", 8), ucx("tag_lat", 8)),
         "send_rate": (perftest("ib_send_bw", 8) / 1e6, ucx("tag_bw", 8) / 1e6),
@@ -116,7 +116,8 @@ def print_table(repeats: int) -> None:
         ("mmap_lat", "`ib_write_lat --mmap`, 8 B, µs", "a cache line", "at most", 1.5),
         ("mmap_bw", "`ib_write_bw --mmap`, 64 KiB, GB/s", "`memcpy`", "at least", 0.85),
     ):
-        ours, theirs = (statistics.median(run[key][side] for run in runs) for side in (0, 1))
+        # A virtual machine's speed drifts, so a figure counts only beside its own neighbour.
+        ours, theirs = sorted((run[key] for run in runs), key=lambda p: p[0] / p[1])[repeats // 2]
         print_row(work, ours, theirs, peer, bound, target)
     for work, shape in (("10,000 QPs", ("2", "10000")), ("64 processes", ("64", "1"))):
         crowd = facts(str(BUILD / "tests/soft/soft_crowd"), *shape, "50000")
@@ -124,7 +125,9 @@ def print_table(repeats: int) -> None:
                   "alone", "at most", 1.2)
         print_row(f"Resident per idle QP, {work}, KiB", crowd["kib_per_qp"], 64, "the limit",
                   "at most", 1)
-    print(f"\nSystem calls per write with --mmap: {system_calls_per_write():.4f}")
+    lines = [run["mmap_lat"][1] for run in runs]
+    print(f"\nA cache line took between {min(lines):.3f} and {max(lines):.3f} µs.")
+    print(f"System calls per write with --mmap: {system_calls_per_write():.4f}")
     print("Both crowds ran under 1,024 descriptors, and then no process woke for 1.5 s.")
 
 
@@ -145,7 +148,7 @@ def draw() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, help="runs to take the median of")
+    parser.add_argument("--repeats", type=int, default=11, help="rounds; the median ratio is shown")
     parser.add_argument("--no-sweep", action="store_true", help="leave out the plot by size")
     options = parser.parse_args()
     version = subprocess.check_output([UCX.replace("_perftest", "_info"), "-v"], text=True)
