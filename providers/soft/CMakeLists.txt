@@ -15,6 +15,11 @@ endif()
 target_link_libraries(provider_soft PRIVATE Threads::Threads)
 # Its thread and its fork handlers must not outlive their code.
 target_link_options(provider_soft PRIVATE -Wl,-z,nodelete)
+# A message crosses several files. clang would need another linker for this.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT ANYVERBS_SANITIZE)
+	target_compile_options(provider_soft PRIVATE -flto)
+	target_link_options(provider_soft PRIVATE -flto=auto)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
 	# Processors that lack PREFETCHW treat it as a no-op.
 	target_compile_options(provider_soft PRIVATE -mprfchw)

@@ -10,6 +10,7 @@
 #include "util/compiler.h"
 
 #define BASE_BYTES 12
+#define SHORT_PACKET 64 /* copying it costs less than a second call for its CRC */
 #define DEFAULT_PKEY 0xffff
 #define OPERATION_MASK 0x1f
 #define CRC_POLYNOMIAL 0xedb88320U /* bit 31 stands for x^0, here and below */
@@ -80,6 +81,10 @@ static ALWAYS_INLINE uint64_t get(uint8_t **at, size_t size)
 static unsigned int operation_of(const struct frame *frame)
 {
 	unsigned int opcode = frame->opcode, place = frame->flags & PACKET_WHOLE, code = 0;
+
+	/* The commonest lies late in the table. */
+	if (opcode == FRAME_ACK)
+		return IBV_OPCODE_ACKNOWLEDGE;
 
 	if (!(place & PACKET_LAST) && opcode != FRAME_READ_RESPONSE)
 		opcode = opcode <= IBV_WR_RDMA_WRITE_WITH_IMM ? IBV_WR_RDMA_WRITE : IBV_WR_SEND;
@@ -305,14 +310,16 @@ static uint32_t icrc_of(const struct envelope *envelope, uint16_t id, const uint
 			size_t size)
 {
 	/* Ones stand in for InfiniBand's local route header. */
-	uint8_t front[8 + MOST_ENVELOPE + BASE_BYTES], *base;
+	uint8_t front[8 + MOST_ENVELOPE + SHORT_PACKET], *base;
+	size_t covered = size - ICRC_BYTES, copied = covered <= SHORT_PACKET ? covered : BASE_BYTES;
+	uint32_t crc;
 
 	memset(front, 0xff, 8);
 	base = put_envelope(front + 8, envelope, id, size, true);
-	memcpy(base, bytes, BASE_BYTES);
+	memcpy(base, bytes, copied);
 	base[4] = 0xff; /* congestion marks */
-	return libdeflate_crc32(libdeflate_crc32(0, front, base + BASE_BYTES - front),
-				bytes + BASE_BYTES, size - BASE_BYTES - ICRC_BYTES);
+	crc = libdeflate_crc32(0, front, base + copied - front);
+	return copied == covered ? crc : libdeflate_crc32(crc, bytes + copied, covered - copied);
 }
 
 void icrc_seal(const struct envelope *envelope, uint16_t id, uint8_t *bytes, size_t size)
