@@ -106,6 +106,25 @@ static void *map_unforked(int fd, size_t size, int protection)
 	return memory;
 }
 
+int open_uncancelled(const char *path, int flags)
+{
+	int cancel_state, fd;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	fd = open(path, flags);
+	pthread_setcancelstate(cancel_state, NULL);
+	return fd;
+}
+
+void close_uncancelled(int fd)
+{
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	close(fd);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
 int shared_file(const char *name, size_t size)
 {
 	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), saved;

@@ -478,6 +478,9 @@ int node_check_owner(const struct node *node);
 int quota_take(struct node *node, enum quota quota);
 uint32_t quota_limit(enum quota quota);
 void raise_event(struct node *node, struct ibv_async_event event);
+/* For the data path. Raw calls would hide a descriptor's life from ThreadSanitizer. */
+int open_uncancelled(const char *path, int flags);
+void close_uncancelled(int fd);
 /* A sealed memfd, or -1. */
 int shared_file(const char *name, size_t size);
 /* The same, mapped and kept from children. Returns NULL with errno set. */

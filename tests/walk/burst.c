@@ -104,11 +104,13 @@ static void scatter(const struct arena *arena, const struct buffer *pieces, int 
 static struct buffer remote_part(const struct request *request, struct buffer part)
 {
 	const struct flow *flow = request->flow;
+	/* A region may keep its key when it is registered again. */
+	bool is_dead = flow->stale_rkey && flow->stale_rkey != flow->rkey &&
+		       flow->stale_rkey != flow->remote.real.rkey;
 
 	part.rkey = flow->rkey;
 	if (request->fault == BAD_RKEY)
-		part.rkey = flow->stale_rkey && flow->stale_rkey != flow->rkey ? flow->stale_rkey
-									       : flow->rkey ^ 1;
+		part.rkey = is_dead ? flow->stale_rkey : flow->rkey ^ 1;
 	if (request->fault == OUT_OF_BOUNDS)
 		part.address = align_up(flow->remote.real.address + 2 * HALF - part.length + 1, 8);
 	return part;

@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "providers/soft/local/express.h"
@@ -50,13 +49,13 @@ static void view_map(struct view *view, const struct peer *peer, const struct ke
 	if (stat(path, &status) || !S_ISREG(status.st_mode) || status.st_ino != key->inode ||
 	    (uint64_t)status.st_size < key->file_offset + key->length)
 		return;
-	fd = syscall(SYS_openat, AT_FDCWD, path, (write ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+	fd = open_uncancelled(path, (write ? O_RDWR : O_RDONLY) | O_CLOEXEC);
 	if (fd < 0)
 		return;
 	view->size = key->length + slack;
 	view->mapping = mmap(NULL, view->size, PROT_READ | (write ? PROT_WRITE : 0), MAP_SHARED, fd,
 			     key->file_offset - slack);
-	syscall(SYS_close, fd);
+	close_uncancelled(fd);
 	if (view->mapping == MAP_FAILED)
 		return;
 	madvise(view->mapping, view->size, MADV_DONTFORK);

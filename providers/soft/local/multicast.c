@@ -77,7 +77,7 @@ static bool take_role(struct node *node, struct group *group, enum role role)
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd >= 0 && bind(fd, (struct sockaddr *)&address, length)) {
-		syscall(SYS_close, fd);
+		close_uncancelled(fd);
 		return false;
 	}
 	group->sockets[role] = fd;
@@ -88,7 +88,7 @@ static bool take_role(struct node *node, struct group *group, enum role role)
 static void drop_role(struct group *group, enum role role)
 {
 	if (group->sockets[role] >= 0)
-		syscall(SYS_close, group->sockets[role]);
+		close_uncancelled(group->sockets[role]);
 	group->sockets[role] = -1;
 	if (group->sockets[!role] >= 0)
 		return;

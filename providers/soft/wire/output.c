@@ -75,7 +75,7 @@ static bool outlet_open(struct outlet *outlet, const struct envelope *envelope)
 	set_option(fd, level, ipv4 ? IP_TOS : IPV6_TCLASS, envelope->traffic_class);
 	allow_fragments(fd, false);
 	if (bind(fd, &address.any, size) || getsockname(fd, &address.any, &size)) {
-		syscall(SYS_close, fd);
+		close_uncancelled(fd);
 		return false;
 	}
 	*outlet = (struct outlet){ fd, ntohs(address.v4.sin_port), envelope->hop_limit,
