@@ -16,6 +16,7 @@
  * slows both sides. It does better to let some cells gather.
  */
 #define CELLS_IN_A_STREAM 64
+#define BULK_BYTES 8192 /* a piece this long is worth acknowledging by itself */
 #define CYCLES_TO_LET_GATHER MOST_QUIET_CYCLES
 
 static ALWAYS_INLINE struct cell *cell_arrived(const struct peer *peer)
@@ -182,15 +183,15 @@ static NOINLINE void receive_from(struct peer *peer, struct cell *cell, uint32_t
 	for (;;) {
 		uint32_t taken = READ_ONCE(cell->taken);
 		bool acknowledges = taken - peer->retired - 1 < cells_in_flight(peer);
-		bool bulk = cell->place != PLACE_CELL;
+		bool bulk = cell->packet.length >= BULK_BYTES;
 
 		if (acknowledges) {
 			/* The program is likely to answer. Fetch that line while it thinks. */
 			__builtin_prefetch(&peer->out.ring->cells[peer->out.position % RING_CELLS],
 					   1);
 			peer->early_looks = peer->waited;
-			peer->long_replies = bulk;
-			if (bulk)
+			peer->long_replies = cell->place != PLACE_CELL;
+			if (peer->long_replies)
 				__builtin_prefetch(peer->out.ring->data, 1);
 			peer_retire(peer, taken);
 			/* In a dialogue nothing follows yet, and looking would cost a cache miss.

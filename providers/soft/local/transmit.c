@@ -4,6 +4,7 @@
 
 /* How long datagrams wait for a peer that takes none, before it stops holding up the others. */
 #define DATAGRAM_PATIENCE (500 * MILLISECOND)
+#define PREFETCH_DATA_BYTES 1024
 #define QKEY_OF_THE_QP 0x80000000U
 
 /* Finds a cell, and @length bytes unless they fit in it. Returns NULL if the ring is full. */
@@ -39,6 +40,16 @@ static void commit(struct peer *peer, const struct flight *flight, const struct 
 	cell_announce(peer);
 }
 
+/* In a stream of messages of @length, own the lines of a later one by the time that it comes. */
+static void prefetch_data(const struct peer *peer, uint32_t length)
+{
+	uint32_t end = peer->data_head + PREFETCH_DATA_BYTES;
+
+	for (uint32_t at = end - min(length, PREFETCH_DATA_BYTES); at != end;
+	     at += min(end - at, CACHE_LINE))
+		__builtin_prefetch(peer->out.ring->data + at % RING_DATA_BYTES, 1);
+}
+
 bool express_send_long(struct qp *qp, const struct ibv_send_wr *wr)
 {
 	struct peer *peer = qp->peer;
@@ -54,6 +65,8 @@ bool express_send_long(struct qp *qp, const struct ibv_send_wr *wr)
 	copy_outward(qp->node, peer->out.ring->data + flight->place, source, flight->length);
 	peer->data_head = flight->data_end;
 	express_commit(qp, wr, source, false, flight->place);
+	if (cells_in_flight(peer) > 1)
+		prefetch_data(peer, flight->length);
 	return true;
 }
 
