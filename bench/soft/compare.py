@@ -3,11 +3,13 @@
 import argparse
 import itertools
 import os
+import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import plot
 
@@ -17,6 +19,23 @@ OURS = {**os.environ, "LD_LIBRARY_PATH": str(BUILD / "lib"), "ANYVERBS_SOFT": "o
 THEIRS = {**os.environ, "UCX_TLS": "posix,cma"}
 SIZES = (8, 64, 512, 4096, 65536, 1 << 20)
 PORTS = itertools.count(19000)
+
+Figure = Callable[[], float]
+
+
+class Row(NamedTuple):
+    work: str
+    peer: str
+    bound: str
+    target: float
+    ours: Figure
+    theirs: Figure
+
+
+class Sample(NamedTuple):
+    line: float
+    ours: float
+    theirs: float
 
 
 def pair(server: list[str], client: list[str], environment: dict[str, str]) -> list[float]:
@@ -77,62 +96,88 @@ def system_calls_per_write() -> float:
     return max(totals[1] - totals[0], 0) / 200_000
 
 
-def measure_once() -> dict[str, tuple[float, float]]:
-    """Each row's own figure and its peer's, taken next to each other."""
-    mmap_lat = perftest("ib_write_lat", 8, True)
-    raw = facts(str(BUILD / "bench/soft/soft_limits"))
-    rows = {
-        "mmap_lat": (mmap_lat, raw["line_us"]),
-        "write_bw": (perftest("ib_write_bw", 65536) * 65536e-9, raw["kernel_gbps"]),
-        "write_lat": (perftest("ib_write_lat", 8), raw["kernel_us"]),
-        "mmap_bw": (perftest("ib_write_bw", 65536, True, 120_000) * 65536e-9, raw["memcpy_gbps"]),
-        "send_lat": (perftest("ib_send_lat", 8), ucx("tag_lat", 8)),
-        "send_rate": (perftest("ib_send_bw", 8) / 1e6, ucx("tag_bw", 8) / 1e6),
-    }
-    for size in (65536, 1 << 20):
-        rows[f"send_bw_{size}"] = (perftest("ib_send_bw", size) * size / 1e9,
-                                   ucx("tag_bw", size) * size / 1e9)
-    return rows
+def limit(name: str) -> float:
+    return facts(str(BUILD / "bench/soft/soft_limits"), name)[name]
 
 
-def print_row(work: str, ours: float, theirs: float, peer: str, bound: str, target: float) -> None:
-    ratio = ours / theirs
-    met = ratio <= target if bound == "at most" else ratio >= target
-    print(f"| {work} | {ours:.3g} | {theirs:.3g} ({peer}) | {ratio:.2f} | {bound} {target:g} | "
-          f"{'met' if met else 'MISSED'} |", flush=True)
+def send_bandwidth(size: int) -> tuple[Figure, Figure]:
+    return (lambda: perftest("ib_send_bw", size) * size / 1e9,
+            lambda: ucx("tag_bw", size) * size / 1e9)
+
+
+KERNEL = "`process_vm_writev`"
+ROWS = (
+    Row("`ib_send_lat`, 8 B, µs", "UCX `tag_lat`", "≤", 1,
+        lambda: perftest("ib_send_lat", 8), lambda: ucx("tag_lat", 8)),
+    Row("`ib_send_bw`, 8 B, M/s", "UCX `tag_bw`", "≥", 1.5,
+        lambda: perftest("ib_send_bw", 8) / 1e6, lambda: ucx("tag_bw", 8) / 1e6),
+    Row("`ib_send_bw`, 64 KiB, GB/s", "UCX `tag_bw`", "≥", 1.1, *send_bandwidth(65536)),
+    Row("`ib_send_bw`, 1 MiB, GB/s", "UCX `tag_bw`", "≥", 1.1, *send_bandwidth(1 << 20)),
+    Row("`ib_write_lat`, 8 B, µs", KERNEL, "≤", 1.2,
+        lambda: perftest("ib_write_lat", 8, count=50_000), lambda: limit("kernel_us")),
+    Row("`ib_write_bw`, 64 KiB, GB/s", KERNEL, "≥", 0.9,
+        lambda: perftest("ib_write_bw", 65536) * 65536e-9, lambda: limit("kernel_gbps")),
+    Row("`ib_write_lat --mmap`, 8 B, µs", "a cache line", "≤", 1.5,
+        lambda: perftest("ib_write_lat", 8, True), lambda: limit("line_us")),
+    Row("`ib_write_bw --mmap`, 64 KiB, GB/s", "`memcpy`", "≥", 0.85,
+        lambda: perftest("ib_write_bw", 65536, True, 120_000) * 65536e-9,
+        lambda: limit("memcpy_gbps")),
+)
+
+
+def take_samples(row: Row, repeats: int) -> list[Sample]:
+    """A host may move virtual processors. A round in which it did so compares nothing."""
+    samples = []
+    for _ in range(repeats):
+        before, ours, between = limit("line_us"), row.ours(), limit("line_us")
+        theirs, lines = row.theirs(), (before, between, limit("line_us"))
+        if max(lines) < 1.6 * min(lines):
+            samples.append(Sample(between, ours, theirs))
+    return samples
+
+
+def verdict(samples: list[Sample], bound: str, target: float) -> str:
+    """The round with the median ratio: ours, the peer's, the ratio and the number of rounds."""
+    if not samples:
+        return "no steady round"
+    _, ours, theirs = sorted(samples, key=lambda s: s.ours / s.theirs)[len(samples) // 2]
+    met = ours / theirs <= target if bound == "≤" else ours / theirs >= target
+    return (f"{ours:.3g} / {theirs:.3g} = {ours / theirs:.2f}{'' if met else ', missed'} "
+            f"({len(samples)})")
 
 
 def print_table(repeats: int) -> None:
-    runs = [measure_once() for _ in range(repeats)]
-    print("| Work | soft0 | Peer | Ratio | Target | |\n|---|---|---|---|---|---|")
-    kernel = "`process_vm_writev`"
-    for key, work, peer, bound, target in (
-        ("send_lat", "`ib_send_lat`, 8 B, µs", "UCX `tag_lat`", "at most", 1),
-        ("send_rate", "`ib_send_bw`, 8 B, M/s", "UCX `tag_bw`", "at least", 1.5),
-        ("send_bw_65536", "`ib_send_bw`, 64 KiB, GB/s", "UCX `tag_bw`", "at least", 1.1),
-        ("send_bw_1048576", "`ib_send_bw`, 1 MiB, GB/s", "UCX `tag_bw`", "at least", 1.1),
-        ("write_lat", "`ib_write_lat`, 8 B, µs", kernel, "at most", 1.2),
-        ("write_bw", "`ib_write_bw`, 64 KiB, GB/s", kernel, "at least", 0.9),
-        ("mmap_lat", "`ib_write_lat --mmap`, 8 B, µs", "a cache line", "at most", 1.5),
-        ("mmap_bw", "`ib_write_bw --mmap`, 64 KiB, GB/s", "`memcpy`", "at least", 0.85),
-    ):
-        # A virtual machine's speed drifts, so a figure counts only beside its own neighbour.
-        ours, theirs = sorted((run[key] for run in runs), key=lambda p: p[0] / p[1])[repeats // 2]
-        print_row(work, ours, theirs, peer, bound, target)
+    results = [take_samples(row, repeats) for row in ROWS]
+    lines = sorted(sample.line for samples in results for sample in samples)
+    # Processors that share a cache, and those that do not, are two machines.
+    border = lines[-1] / 2 if lines[-1] > 3 * lines[0] else 0
+    sides = [False, True] if border else [True]
+    print("| Work | Peer | Target |", *(
+        f"Line {statistics.median(x for x in lines if (x > border) == far):.2f} µs |"
+        for far in sides))
+    print("|---|---|---|" + "---|" * len(sides))
+    for row, samples in zip(ROWS, results):
+        print(f"| {row.work} | {row.peer} | {row.bound} {row.target:g} |", *(
+            verdict([s for s in samples if (s.line > border) == far], row.bound, row.target) + " |"
+            for far in sides), flush=True)
+    print(f"\nSystem calls per write with --mmap: {system_calls_per_write():.4f}\n")
+
+
+def print_crowds(repeats: int) -> None:
+    print("| Crowd | KiB per idle QP, ≤ 64 | One busy QP / the same alone, µs, ≤ 1.2 |")
+    print("|---|---|---|")
     for work, shape in (("10,000 QPs", ("2", "10000")), ("64 processes", ("64", "1"))):
-        crowd = facts(str(BUILD / "tests/soft/soft_crowd"), *shape, "50000")
-        print_row(f"One busy QP among {work}, µs", crowd["crowded_us"], crowd["alone_us"],
-                  "alone", "at most", 1.2)
-        print_row(f"Resident per idle QP, {work}, KiB", crowd["kib_per_qp"], 64, "the limit",
-                  "at most", 1)
-    lines = [run["mmap_lat"][1] for run in runs]
-    print(f"\nA cache line took between {min(lines):.3f} and {max(lines):.3f} µs.")
-    print(f"System calls per write with --mmap: {system_calls_per_write():.4f}")
-    print("Both crowds ran under 1,024 descriptors, and then no process woke for 1.5 s.")
+        runs = [facts(str(BUILD / "tests/soft/soft_crowd"), *shape, "20000")
+                for _ in range(repeats)]
+        latency = verdict([Sample(0, run["crowded_us"], run["alone_us"]) for run in runs], "≤", 1.2)
+        print(f"| {work} | {max(run['kib_per_qp'] for run in runs)} | {latency} |", flush=True)
+    print("\nBoth crowds ran under 1,024 descriptors, and then no process woke for 1.5 s.")
 
 
 def sweep(measure: Callable[[int], float], bandwidth: bool) -> dict[int, float]:
-    return {size: measure(size) * (size / 1e9 if bandwidth else 1) for size in SIZES}
+    """The best of three, so that a moved processor puts no kink in a line."""
+    return {size: max(measure(size) for _ in range(3)) * size / 1e9 if bandwidth
+            else min(measure(size) for _ in range(3)) for size in SIZES}
 
 
 def draw() -> str:
@@ -154,6 +199,7 @@ def main() -> None:
     version = subprocess.check_output([UCX.replace("_perftest", "_info"), "-v"], text=True)
     print("UCX:", version.splitlines()[0].strip("# "), flush=True)
     print_table(options.repeats)
+    print_crowds(min(options.repeats, 11))
     if not options.no_sweep:
         os.write(3, draw().encode())
 

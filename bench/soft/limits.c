@@ -12,7 +12,7 @@
 #include "tests/soft/rig.h"
 
 #define BLOCK 65536
-#define LINE_TRIPS 400000
+#define LINE_TRIPS 100000
 #define KERNEL_TRIPS 50000
 #define BLOCKS 30000
 
@@ -20,6 +20,7 @@
 static _Atomic uint64_t *shared;
 static _Alignas(4096) char source[BLOCK], target[BLOCK];
 static _Alignas(4096) _Atomic uint64_t inbox;
+static const char *wanted;
 
 static void pin(int processor)
 {
@@ -56,21 +57,47 @@ static double ping_pong(int side, uint64_t trips, pid_t peer)
 	return (seconds_now() - start) / (double)trips / 2 * 1e6;
 }
 
+static bool is(const char *name)
+{
+	return !strcmp(wanted, name);
+}
+
 static void echo(int socket, void *argument)
 {
 	pin(1);
 	memset(target, 1, BLOCK);
 	meet(socket);
-	ping_pong(1, LINE_TRIPS, 0);
-	ping_pong(1, KERNEL_TRIPS, getppid());
+	if (is("line_us"))
+		ping_pong(1, LINE_TRIPS, 0);
+	else if (is("kernel_us"))
+		ping_pong(1, KERNEL_TRIPS, getppid());
 	meet(socket);
 }
 
-int main(void)
+/* In GB/s. With a @peer, through the kernel. */
+static double copy(int blocks, pid_t peer)
+{
+	double start = seconds_now();
+
+	for (int i = 0; i < blocks; i++) {
+		if (peer)
+			write_to(peer, target, source, BLOCK);
+		else
+			memcpy((void *)&shared[1024], source, BLOCK);
+		__asm__ volatile("" ::: "memory");
+	}
+	return blocks * 1e-9 * BLOCK / (seconds_now() - start);
+}
+
+int main(int argc, char **argv)
 {
 	struct child child;
-	double start;
 
+	wanted = argc == 2 ? argv[1] : "";
+	if (!is("line_us") && !is("kernel_us") && !is("kernel_gbps") && !is("memcpy_gbps")) {
+		fputs("usage: soft_limits line_us|kernel_us|kernel_gbps|memcpy_gbps\n", stderr);
+		return 2;
+	}
 	shared =
 		mmap(NULL, 8192 + BLOCK, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	MUST(shared != MAP_FAILED);
@@ -79,20 +106,11 @@ int main(void)
 	pin(0);
 	memset(source, 2, BLOCK);
 	meet(child.socket);
-	printf("line_us=%.3f ", ping_pong(0, LINE_TRIPS, 0));
-	printf("kernel_us=%.3f ", ping_pong(0, KERNEL_TRIPS, child.pid));
-
-	start = seconds_now();
-	for (int i = 0; i < BLOCKS; i++)
-		write_to(child.pid, target, source, BLOCK);
-	printf("kernel_gbps=%.3f ", BLOCKS * 1e-9 * BLOCK / (seconds_now() - start));
-
-	start = seconds_now();
-	for (int i = 0; i < 4 * BLOCKS; i++) {
-		memcpy((void *)&shared[1024], source, BLOCK);
-		__asm__ volatile("" ::: "memory");
-	}
-	printf("memcpy_gbps=%.3f\n", 4 * BLOCKS * 1e-9 * BLOCK / (seconds_now() - start));
+	printf("%s=%.3f\n", wanted,
+	       is("line_us")	   ? ping_pong(0, LINE_TRIPS, 0)
+	       : is("kernel_us")   ? ping_pong(0, KERNEL_TRIPS, child.pid)
+	       : is("kernel_gbps") ? copy(BLOCKS, child.pid)
+				   : copy(4 * BLOCKS, 0));
 	meet(child.socket);
 	child_finish(child);
 	return 0;
