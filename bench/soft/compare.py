@@ -174,21 +174,22 @@ def print_crowds(repeats: int) -> None:
     print("\nBoth crowds ran under 1,024 descriptors, and then no process woke for 1.5 s.")
 
 
-def sweep(measure: Callable[[int], float], bandwidth: bool) -> dict[int, float]:
-    """The best of three, so that a moved processor puts no kink in a line."""
-    return {size: max(measure(size) for _ in range(3)) * size / 1e9 if bandwidth
-            else min(measure(size) for _ in range(3)) for size in SIZES}
+def chart(kind: str) -> plot.Series:
+    """The best of passes that lie apart in time, so that a moved processor leaves no kink."""
+    lines: dict[str, Callable[[int], float]] = {
+        "soft0 send": lambda size: perftest(f"ib_send_{kind}", size),
+        "UCX tag": lambda size: ucx(f"tag_{kind}", size),
+        "soft0 write, shared file": lambda size: perftest(f"ib_write_{kind}", size, True),
+    }
+    passes = [{(name, size): lines[name](size) for size in SIZES for name in lines}
+              for _ in range(5)]
+    return {name: {size: max(one[name, size] for one in passes) * size / 1e9 if kind == "bw"
+                   else min(one[name, size] for one in passes) for size in SIZES}
+            for name in lines}
 
 
 def draw() -> str:
-    return plot.svg({
-        title: {
-            "soft0 send": sweep(lambda size: perftest(f"ib_send_{kind}", size), kind == "bw"),
-            "UCX tag": sweep(lambda size: ucx(f"tag_{kind}", size), kind == "bw"),
-            "soft0 write, shared file":
-                sweep(lambda size: perftest(f"ib_write_{kind}", size, True), kind == "bw"),
-        } for title, kind in (("Latency one way, µs", "lat"), ("Bandwidth, GB/s", "bw"))
-    })
+    return plot.svg({"Latency one way, µs": chart("lat"), "Bandwidth, GB/s": chart("bw")})
 
 
 def main() -> None:
