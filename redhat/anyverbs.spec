@@ -85,7 +85,7 @@ ANYVERBS_SOFT=on %{buildroot}%{private}/bin/ibv_devices | grep soft0
 
 %files
 %license COPYING
-%doc docs/*.md
+%doc docs/*.md docs/*.svg
 %{_bindir}/anyverbs
 %{private}
 %exclude %{private}/lib/libibverbs.so

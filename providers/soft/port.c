@@ -11,17 +11,13 @@
 #include "providers/soft/control/faults.h"
 #include "providers/soft/local/local.h"
 #include "providers/soft/wire/link.h"
+#include "providers/soft/wire/roce.h"
 
 #define LOOPBACK_IFINDEX 1
 /* UDP header, base and datagram transport headers, and the CRC. */
 #define DATAGRAM_OVERHEAD (8 + 12 + 8 + 4)
 
 static const union ibv_gid loopback_gid = { .raw = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
-
-static bool is_ipv4(const union ibv_gid *gid)
-{
-	return !memcmp(gid, &loopback_gid, 12);
-}
 
 static bool is_empty(const struct gid *gid)
 {
@@ -30,7 +26,7 @@ static bool is_empty(const struct gid *gid)
 
 bool gid_is_multicast(const union ibv_gid *gid)
 {
-	return gid->raw[0] == 0xff || (is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
+	return gid->raw[0] == 0xff || (gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
 }
 
 static unsigned int ifindex_of(const struct ifaddrs *entry)
@@ -230,7 +226,7 @@ static bool is_local(const struct port *port, const union ibv_gid *gid)
 	for (int i = 0; i < MAX_GIDS; i++)
 		if (!is_empty(&port->gids[i]) && !memcmp(&port->gids[i].value, gid, sizeof(*gid)))
 			return true;
-	return is_ipv4(gid) && gid->raw[12] == 127;
+	return gid_is_ipv4(gid) && gid->raw[12] == 127;
 }
 
 int port_route(struct node *node, const struct ibv_ah_attr *attr, struct path *path,
@@ -284,7 +280,7 @@ void grh_build(void *grh, const union ibv_gid *source, const struct path *path, 
 		.protocol = IPPROTO_UDP,
 	};
 
-	if (!is_ipv4(source) || !is_ipv4(&path->gid)) {
+	if (!gid_is_ipv4(source) || !gid_is_ipv4(&path->gid)) {
 		memcpy(grh, &ipv6, sizeof(ipv6));
 		return;
 	}

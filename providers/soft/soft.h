@@ -444,6 +444,12 @@ static inline struct recv_wqe *recv_wqe_at(const struct recv_queue *rq, uint32_t
 	return (struct recv_wqe *)(rq->wqes + (size_t)(index & rq->mask) * rq->stride);
 }
 
+/* A request's top bit asks for the QP's own. */
+static inline uint32_t datagram_qkey(const struct qp *qp, const struct send_wqe *wqe)
+{
+	return wqe->datagram.qkey >> 31 ? qp->qkey : wqe->datagram.qkey;
+}
+
 #define OPCODE_BIT(name) (1U << IBV_WR_##name)
 #define SEND_OPCODES (OPCODE_BIT(SEND) | OPCODE_BIT(SEND_WITH_IMM) | OPCODE_BIT(SEND_WITH_INV))
 #define WRITE_OPCODES (OPCODE_BIT(RDMA_WRITE) | OPCODE_BIT(RDMA_WRITE_WITH_IMM))

@@ -5,7 +5,6 @@
 /* How long datagrams wait for a peer that takes none, before it stops holding up the others. */
 #define DATAGRAM_PATIENCE (500 * MILLISECOND)
 #define PREFETCH_DATA_BYTES 1024
-#define QKEY_OF_THE_QP 0x80000000U
 
 /* Finds a cell, and @length bytes unless they fit in it. Returns NULL if the ring is full. */
 static struct flight *reserve(struct peer *peer, uint32_t length, uint32_t room)
@@ -120,7 +119,7 @@ bool datagram_send(struct qp *qp, struct send_wqe *wqe, uint32_t number, bool ma
 		return true;
 	}
 	packet.flags |= PACKET_WHOLE | (gid_is_multicast(&path->gid) ? PACKET_MULTICAST : 0);
-	packet.datagram.qkey = wqe->datagram.qkey & QKEY_OF_THE_QP ? qp->qkey : wqe->datagram.qkey;
+	packet.datagram.qkey = datagram_qkey(qp, wqe);
 	memcpy(packet.datagram.group, &path->gid, sizeof(path->gid));
 	commit(peer, flight, &packet);
 	return true;

@@ -8,7 +8,6 @@
 
 #include "providers/soft/wire/wire.h"
 
-#define QKEY_OF_THE_QP 0x80000000U
 #define FIRST_WINDOW 32
 #define LEAST_WINDOW 4
 #define MOST_WINDOW 256
@@ -87,7 +86,7 @@ static void transmit_datagram(struct qp *qp, const struct send_wqe *wqe)
 	frame.transport = IBV_QPT_UD;
 	frame.flags |= wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0;
 	frame.qp_num = route.qp_num;
-	frame.qkey = wqe->datagram.qkey & QKEY_OF_THE_QP ? qp->qkey : wqe->datagram.qkey;
+	frame.qkey = datagram_qkey(qp, wqe);
 	frame.source_qp = qp == qp->node->manager ? MANAGER_QP : qp->number;
 	frame.length = wqe->length;
 	if (!fill(qp, wqe, 0, &frame, output_add(qp->node->wire, &route, &frame))) {
