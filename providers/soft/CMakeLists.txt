@@ -18,7 +18,8 @@ target_link_options(provider_soft PRIVATE -Wl,-z,nodelete)
 # A message crosses several files. clang would need another linker for this.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT ANYVERBS_SANITIZE)
 	target_compile_options(provider_soft PRIVATE -flto)
-	target_link_options(provider_soft PRIVATE -flto=auto)
+	# Code is then made at the link, where a packager's -fPIE must not have the last word.
+	target_link_options(provider_soft PRIVATE -flto=auto -fPIC)
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
 	# Processors that lack PREFETCHW treat it as a no-op.
