@@ -299,6 +299,9 @@ static void refuse_at_once(struct soft_id *soft, bool busy)
 	bool taken = busy || port_has_listener(soft->local.space, address_port(&soft->remote));
 	struct mad answer = { .kind = lookup ? MAD_SIDR_REP : MAD_REJ };
 
+	/* That listener may be ours after all, and have come since we knocked. */
+	if (taken && !busy && !lookup && will_redial(soft))
+		return;
 	if (lookup)
 		answer.status = taken ? LOOKUP_REJECTED : LOOKUP_NO_SERVICE;
 	else
