@@ -86,12 +86,19 @@ static void scribble(int socket, void *argument)
 	struct link link;
 	struct end end;
 
+	alarm(120);
 	srandom(*(long *)argument);
 	end_open(&end, GRANTED, false);
 	link = link_over(&end, socket, 16);
 	succeed(&link, IBV_WR_SEND, 0, 8);
-	while (!find_rings(rings))
-		usleep(100);
+	/* The other side may put off making its ring until it sends, which is after we meet. */
+	for (double limit = seconds_now() + 5; !find_rings(rings); usleep(100)) {
+		if (seconds_now() < limit)
+			continue;
+		printf("round %ld has no second ring, and forges nothing\n", *(long *)argument);
+		meet(socket);
+		return;
+	}
 	/* Second mappings, since the library removes its own when the link breaks. */
 	for (int i = 0; i < 2; i++)
 		rings[i] = mremap(rings[i], 0, sizeof(struct ring), MREMAP_MAYMOVE);
