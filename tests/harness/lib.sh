@@ -92,3 +92,15 @@ run_pair() {
 		"$*" $client_status "$client_output"
 	[ $server_status = 0 ] && [ $client_status = 0 ]
 }
+
+# run_kernel_pair READY SERVER... -- CLIENT...
+#
+# perftest -R opens a second listener while its client connects to that, with nothing to order the
+# two. The kernel refuses a client that is early, so that failure, and no other, is tried again.
+run_kernel_pair() {
+	for _ in 1 2 3 4; do
+		run_pair "$@" && return
+		[[ $client_output == *"refused"*"Failed to connect RDMA CM events"* ]] || break
+	done
+	return 1
+}
