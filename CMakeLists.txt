@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
 cmake_minimum_required(VERSION 3.16)
-project(anyverbs VERSION 0.1.0 LANGUAGES C)
+project(anyverbs VERSION 0.2.0 LANGUAGES C)
 
 option(ANYVERBS_TESTS "Build the tests and benchmarks (needs cmocka)" OFF)
 option(ANYVERBS_WERROR "Treat compiler warnings as errors" OFF)
@@ -8,8 +8,13 @@ set(ANYVERBS_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,un
 
 include(packaging/Layout.cmake)
 include(buildlib/Setup.cmake)
+include(buildlib/Archive.cmake)
+include(packaging/Describe.cmake)
 
 set(parts libibverbs librdmacm providers tools examples man packaging)
+if(NOT ANYVERBS_SANITIZE)
+	list(APPEND parts libibverbs/static)
+endif()
 if(ANYVERBS_TESTS)
 	include(buildlib/Testing.cmake)
 	list(APPEND parts tests bench)

@@ -5,7 +5,7 @@
 #   build         build the libraries and tools in build/ (the default)
 #   demo          build, and move data between two processes on soft0
 #   quick         run the tests that take seconds
-#   test          run everything: linters, sanitizer builds, every test, both guests
+#   test          run everything: linters, sanitizer builds, every test, the guests
 #   lint          run the linters
 #   bench [NAME]  run the benchmarks under bench/, or one of them
 #
@@ -73,13 +73,13 @@ check() {
 
 # run_tests FOLDER [CTEST_OPTION...]: counts each of CTest's tests.
 run_tests() {
-	local folder=$1 log=$1/ctest.log status=0 before=${#failures[@]} name verdict
+	local folder=$1 log=$1/ctest.log status=0 before=${#failures[@]} name outcome
 	shift
 	echo "== tests in $folder: $* (at $SECONDS s)"
 	(cd "$folder" && "${ctest[@]}" -j "$jobs" --output-on-failure --no-tests=error "$@") |
 		tee "$log" || status=$?
-	while read -r name verdict; do
-		case $verdict in
+	while read -r name outcome; do
+		case $outcome in
 		Passed) passed=$((passed + 1)) ;;
 		Skipped) skipped=$((skipped + 1)) ;;
 		*) failures+=("$folder: $name") ;;
@@ -88,19 +88,62 @@ run_tests() {
 	[ $status = 0 ] || [ ${#failures[@]} != "$before" ] || failures+=("$folder: ctest $*")
 }
 
-# test_sanitized FOLDER SANITIZERS LABEL
+# test_sanitized FOLDER LABEL
 test_sanitized() {
 	local ctest=(ctest)
 	# These runtimes cannot start under the wide address randomisation of newer kernels.
 	! setarch -R true 2>/dev/null || ctest=(setarch -R ctest)
-	check "build with -fsanitize=$2" build_with_tests "$1" -DANYVERBS_SANITIZE="$2" || return 0
-	run_tests "$1" -L "^$3\$" -LE '^vm$'
+	check "$1" replay "$1" || return 0
+	run_tests "$1" -L "^$2\$" -LE '^vm$'
+}
+
+# record NAME COMMAND...: keeps its output and status for replay.
+record() {
+	local status=0
+	"${@:2}" >"$records/$1.log" 2>&1 || status=$?
+	echo $status >"$records/$1.status"
+}
+
+replay() {
+	cat "$records/$1.log" && grep -qx 0 "$records/$1.status"
+}
+
+# Tests and guests often wait, so the linters and the sanitizer builds run in the time they leave.
+start_idle_work() {
+	local linter
+	rm -rf $records
+	# Made first, since some tests archive the top folder, which must not change meanwhile.
+	mkdir -p $records build-asan build-tsan
+	# In a process group of its own, so that all of it ends with this script.
+	set -m
+	{
+		set +e
+		chrt --idle --pid 0 $BASHPID
+		for linter in "${linters[@]}"; do
+			record "$linter" buildlib/lint "$linter" build
+		done
+		record build-asan build_with_tests build-asan -DANYVERBS_SANITIZE=address,undefined
+		record build-tsan build_with_tests build-tsan -DANYVERBS_SANITIZE=thread
+	} </dev/null &
+	idle_work=$!
+	set +m
+	trap 'kill -- -$idle_work 2>/dev/null' EXIT
+}
+
+finish_idle_work() {
+	local linter
+	echo "== waiting for the linters and the sanitizer builds (at $SECONDS s)"
+	wait "$idle_work" || true
+	trap - EXIT
+	for linter in "${linters[@]}"; do
+		check "$linter" replay "$linter" || true
+	done
 }
 
 lint() {
 	local linter
-	for linter in clang-format shellcheck flake8 mypy clang-tidy; do
-		check $linter buildlib/lint $linter build || true
+	for linter in "${linters[@]}"; do
+		check "$linter" buildlib/lint "$linter" build || true
 	done
 }
 
@@ -112,6 +155,8 @@ summarise() {
 }
 
 ctest=(ctest)
+linters=(includes clang-format shellcheck flake8 mypy clang-tidy)
+records=build/records
 developer_packages=(buildlib/packages/{build,develop})
 shopt -s nullglob
 
@@ -133,11 +178,12 @@ quick)
 test)
 	install_packages "${developer_packages[@]}" {tests,bench}/*/packages
 	if check build build_with_tests build; then
-		lint
+		start_idle_work
 		run_tests build -LE '^vm$'
-		test_sanitized build-asan address,undefined sanitize
-		test_sanitized build-tsan thread tsan
 		run_tests build -L '^vm$'
+		finish_idle_work
+		test_sanitized build-asan sanitize
+		test_sanitized build-tsan tsan
 	fi
 	summarise
 	;;

@@ -22,9 +22,12 @@ if(ANYVERBS_WERROR)
 	add_compile_options(-Werror)
 endif()
 if(ANYVERBS_SANITIZE)
+	# Reports need lines alone, and tracking variables through the checks is slow to compile.
 	add_compile_options(-fsanitize=${ANYVERBS_SANITIZE} -fno-sanitize-recover=all
-		-fno-omit-frame-pointer)
+		-fno-omit-frame-pointer -g1)
 	add_link_options(-fsanitize=${ANYVERBS_SANITIZE})
+	# GCC warns that TSan ignores fences. Ours order memory for other processes, which it cannot see.
+	add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
 
 # For "util/..." and "kernel-headers/...".

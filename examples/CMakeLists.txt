@@ -9,3 +9,6 @@ target_link_libraries(connect PRIVATE rdmacm)
 
 add_executable(reconnect reconnect.c)
 target_link_libraries(reconnect PRIVATE rdmacm)
+
+add_executable(failover failover.c)
+target_link_libraries(failover PRIVATE ibverbs)

@@ -15,20 +15,16 @@ if(NOT LIBNL_FOUND)
 endif()
 
 # Apart from the library, so that tests can link the same code against a fake kernel.
-add_library(ibverbs_objects OBJECT
-	ah.c call.c completion.c context.c cq.c device.c dm.c domain.c event.c event_queue.c fork.c
-	loader.c log.c mcast.c memory.c mr.c mw.c names.c neighbour.c object.c port.c qp.c
-	qp_modify.c qp_rules.c refusal.c srq.c strings.c unsupported.c
-	uverbs/command.c uverbs/cq.c uverbs/defaults.c uverbs/device.c uverbs/discover.c
-	uverbs/memory.c uverbs/nldev.c uverbs/post.c uverbs/qp.c uverbs/srq.c uverbs/sysfs.c
-	compat/helpers.c compat/private.c)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c */*.c)
+list(FILTER sources EXCLUDE REGEX "^static/")
+add_library(ibverbs_objects OBJECT ${sources})
 target_include_directories(ibverbs_objects PUBLIC include)
 target_compile_definitions(ibverbs_objects PRIVATE
 	ANYVERBS_VERSION="${PROJECT_VERSION}" ANYVERBS_SOFT_DEFAULT=SOFT_${soft_default})
 set(needed PkgConfig::LIBNL Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(ibverbs_objects PUBLIC ${needed})
 # Link-time optimisation does not see the .symver directives.
-set_source_files_properties(compat/private.c PROPERTIES COMPILE_OPTIONS -fno-lto)
+set_source_files_properties(system/private.c PROPERTIES COMPILE_OPTIONS -fno-lto)
 
 function(add_verbs_library name)
 	add_library(${name} SHARED ${ARGN})
@@ -45,7 +41,7 @@ target_include_directories(ibverbs PUBLIC
 	$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
 	$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-# The copy that takes the place of the system's library differs in one file: soft0 is off.
+# The copy that comes ahead of the system's library differs in one file: soft0 is off.
 if(ANYVERBS_SYSTEM_LIBDIR)
 	add_verbs_library(ibverbs_system device.c
 		"$<FILTER:$<TARGET_OBJECTS:ibverbs_objects>,EXCLUDE,[.]dir/([.]/)?device[.]c>")
@@ -54,17 +50,13 @@ if(ANYVERBS_SYSTEM_LIBDIR)
 	target_link_libraries(ibverbs_system PRIVATE ${needed})
 	set_target_properties(ibverbs_system PROPERTIES
 		LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/system)
-	install(TARGETS ibverbs_system LIBRARY DESTINATION ${ANYVERBS_SYSTEM_LIBDIR} NAMELINK_SKIP)
+	install(TARGETS ibverbs_system LIBRARY DESTINATION ${system_folder} NAMELINK_SKIP)
 endif()
 
-set(pc_folder ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
-file(RELATIVE_PATH pc_to_prefix ${pc_folder} ${CMAKE_INSTALL_PREFIX})
-file(RELATIVE_PATH pc_to_include ${pc_folder} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(libibverbs.pc.in libibverbs.pc @ONLY)
+describe(libibverbs.pc ${CMAKE_INSTALL_FULL_LIBDIR} pkgconfig)
 
 install(TARGETS ibverbs LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/infiniband DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/libibverbs.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
 # anyverbs_add_provider(NAME [SOFTWARE] source...) makes the target provider_NAME.
 # NAME is the kernel's name for the driver, unless the provider brings SOFTWARE devices.
@@ -76,7 +68,12 @@ function(anyverbs_add_provider name)
 	endif()
 	add_library(provider_${name} MODULE ${arg_UNPARSED_ARGUMENTS})
 	target_link_libraries(provider_${name} PRIVATE ibverbs)
+	# A DT_RUNPATH would hide the program's DT_RPATH from the libraries that we need.
+	target_link_options(provider_${name} PRIVATE LINKER:--disable-new-dtags)
 	set_target_properties(provider_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
 		C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/${folder})
+	if(CMAKE_CURRENT_SOURCE_DIR STREQUAL ${PROJECT_SOURCE_DIR}/providers/${name})
+		set_property(GLOBAL APPEND PROPERTY ANYVERBS_PROVIDERS ${name}) # for libibverbs.a
+	endif()
 	install(TARGETS provider_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
 endfunction()

@@ -3,6 +3,7 @@
 #include <netinet/ip.h>
 
 #include "libibverbs/core.h"
+#include "util/checksum.h"
 
 #define DEFAULT_HOP_LIMIT 0xff
 #define GRH_NEXT_HEADER_IB 0x1b
@@ -113,9 +114,9 @@ static struct ibv_ah *create_ah(struct ibv_pd *pd, const struct ibv_ah_attr *att
 	return object_finish(ah, error);
 }
 
-struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+struct ibv_ah *own_ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	return VERB_POINTER(__func__, create_ah(pd, attr));
+	return VERB_POINTER("ibv_create_ah", create_ah(pd, attr));
 }
 
 int ah_release(void *public)
@@ -125,9 +126,9 @@ int ah_release(void *public)
 	return OPERATE(ah->context, destroy_ah, ah);
 }
 
-int ibv_destroy_ah(struct ibv_ah *ah)
+int own_ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return VERB_ERRNO(__func__, object_destroy(ah, KIND_AH, "ah"));
+	return VERB_ERRNO("ibv_destroy_ah", object_destroy(ah, KIND_AH, "ah"));
 }
 
 /* The 40 bytes in front of a datagram, whichever protocol brought it. */
@@ -147,17 +148,6 @@ static union ibv_gid map_ipv4(uint32_t address)
 	return gid;
 }
 
-static bool has_valid_checksum(const struct iphdr *header)
-{
-	uint16_t words[sizeof(*header) / 2];
-	uint32_t sum = 0;
-
-	memcpy(words, header, sizeof(words));
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		sum += words[i];
-	return sum % 0xffff == 0;
-}
-
 static int parse_arrival(const void *bytes, bool ethernet, struct arrival *arrival)
 {
 	struct ibv_grh grh;
@@ -169,7 +159,7 @@ static int parse_arrival(const void *bytes, bool ethernet, struct arrival *arriv
 	first = be32toh(grh.version_tclass_flow);
 	/* Before an IPv4 header lies whatever was there, which may look like version 6. */
 	if (ethernet && ipv4.version == 4 && ipv4.ihl == 5 &&
-	    (first >> 28 != 6 || has_valid_checksum(&ipv4))) {
+	    (first >> 28 != 6 || !internet_checksum(&ipv4, sizeof(ipv4)))) {
 		*arrival = (struct arrival){
 			.sender = map_ipv4(ipv4.saddr),
 			.receiver = map_ipv4(ipv4.daddr),
@@ -250,23 +240,25 @@ static int init_ah_from_wc(struct ibv_context *context, uint8_t port, const stru
 	return 0;
 }
 
-int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
-			struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
+int own_ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port_num, struct ibv_wc *wc,
+			    struct ibv_grh *grh, struct ibv_ah_attr *ah_attr)
 {
-	return VERB_MINUS_ONE(__func__, init_ah_from_wc(context, port_num, wc, grh, ah_attr));
+	return VERB_MINUS_ONE("ibv_init_ah_from_wc",
+			      init_ah_from_wc(context, port_num, wc, grh, ah_attr));
 }
 
 static struct ibv_ah *create_ah_from_wc(struct ibv_pd *pd, const struct ibv_wc *wc,
 					const struct ibv_grh *grh, uint8_t port)
 {
 	struct ibv_ah_attr attr;
-	int error = pd ? init_ah_from_wc(pd->context, port, wc, grh, &attr) : fail_null("pd");
+	int error = object_check(pd, KIND_PD, "pd")
+			    ?: init_ah_from_wc(pd->context, port, wc, grh, &attr);
 
 	return error ? error_pointer(error) : create_ah(pd, &attr);
 }
 
-struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
-				     uint8_t port_num)
+struct ibv_ah *own_ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
+					 uint8_t port_num)
 {
-	return VERB_POINTER(__func__, create_ah_from_wc(pd, wc, grh, port_num));
+	return VERB_POINTER("ibv_create_ah_from_wc", create_ah_from_wc(pd, wc, grh, port_num));
 }

@@ -5,8 +5,16 @@
 
 #include "libibverbs/call.h"
 
+/* So many objects, each destroyed as soon as it was made, show a search for a limit. */
+#define SEARCH_TRIALS 2
+
 static __thread struct {
 	struct call *call;
+	struct {
+		const char *verb; /* that creates them */
+		unsigned int trials;
+		bool alive; /* the latest is not yet destroyed */
+	} search;
 	char pending[REASON_MAX];
 	char last[REASON_MAX];
 } thread;
@@ -56,17 +64,49 @@ void reason_publish(const char *verb, const char *reason)
 	thread.last[used + length] = '\0';
 }
 
-static void publish_failure(const char *verb, int error, const char *reason)
+static bool begins_with(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
+/*
+ * Whether a failure only answers what the program asked: how a wait ended, or whether the device
+ * has something.
+ */
+static bool is_answer(const char *verb, int error)
+{
+	static const struct {
+		const char *verbs; /* how their names begin */
+		int error;
+	} answers[] = {
+		{ "", EINTR },
+		{ "ibv_query_", ENODATA },
+		{ "ibv_query_", EOPNOTSUPP },
+		{ "ibv_get_pkey_index", ENOENT },
+		{ "ibv_read_sysfs_file", ENOENT },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(answers); i++)
+		if (error == answers[i].error && begins_with(verb, answers[i].verbs))
+			return true;
+	return false;
+}
+
+static void publish_failure(const char *verb, int error, const char *reason, bool probe)
 {
 	reason_publish(verb, reason);
-	/*
-	 * The first two are how a wait normally ends, and the last is how librdmacm learns that a
-	 * device has no ECE. They would bury the warnings that matter.
-	 */
-	if (error != EAGAIN && error != EINTR &&
-	    !(error == EOPNOTSUPP && !strcmp(verb, "ibv_query_ece")))
-		anyverbs_log(ANYVERBS_LOG_WARN, "%s", thread.last);
+	/* A poll that finds nothing would drown even the lines of debug. */
+	if (error != EAGAIN)
+		anyverbs_log(probe || is_answer(verb, error) ? ANYVERBS_LOG_DEBUG
+							     : ANYVERBS_LOG_WARN,
+			     "%s", thread.last);
 	errno = error;
+}
+
+int probe_refused(const char *verb, int error, const char *reason)
+{
+	publish_failure(verb, error, reason, true);
+	return error;
 }
 
 int anyverbs_set_errorv(const char *verb, int error, const char *format, va_list arguments)
@@ -74,7 +114,7 @@ int anyverbs_set_errorv(const char *verb, int error, const char *format, va_list
 	char reason[REASON_MAX];
 
 	vsnprintf(reason, sizeof(reason), format, arguments);
-	publish_failure(verb, error, reason);
+	publish_failure(verb, error, reason, false);
 	return error;
 }
 
@@ -133,13 +173,30 @@ int anyverbs_check_flags(const char *field, enum anyverbs_names set, uint64_t fl
 
 void call_begin(struct call *call, const char *verb)
 {
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &call->cancel_state);
 	call->verb = verb;
 	call->outer = thread.call;
 	call->started = anyverbs_log_enabled(ANYVERBS_LOG_TRACE) ? monotonic_ns() : 0;
 	call->pinning = 0;
+	call->probe = false;
 	call->arguments.text[0] = '\0';
 	thread.call = call;
 	reason_clear();
+}
+
+struct call *call_leave(void)
+{
+	struct call *call = thread.call;
+
+	thread.call = call->outer;
+	pthread_setcancelstate(call->cancel_state, NULL);
+	return call;
+}
+
+void call_resume(struct call *call)
+{
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	thread.call = call;
 }
 
 void call_trace(const char *format, ...)
@@ -153,6 +210,11 @@ void call_trace(const char *format, ...)
 	va_start(arguments, format);
 	text_appendv(&thread.call->arguments, format, arguments);
 	va_end(arguments);
+}
+
+void call_is_probe(void)
+{
+	thread.call->probe = true;
 }
 
 size_t call_pinning(size_t bytes)
@@ -175,20 +237,47 @@ static void trace(const struct call *call, long result, void *pointer)
 		     call->arguments.text, outcome, (monotonic_ns() - call->started) / 1000);
 }
 
-static void finish(struct call *call, long result, void *pointer)
+static void fail_call(const struct call *call, int error)
 {
-	int error = (int)-result;
-
-	thread.call = call->outer;
-	if (call->started)
-		trace(call, result, pointer);
-	if (result >= 0)
-		return;
 	if (!thread.pending[0] && error == ENOMEM)
 		anyverbs_fail(error, "out of memory");
 	else if (!thread.pending[0])
 		anyverbs_fail(error, "%s; the provider does not say why", strerror(error));
-	publish_failure(call->verb, error, thread.pending);
+	publish_failure(call->verb, error, thread.pending, call->probe);
+}
+
+/*
+ * No query gives some limits, such as max_inline_data. Programs find those by creating and
+ * destroying objects until one is refused. Returns whether @call is such a refusal.
+ */
+static bool follow_search(const struct call *call, long result)
+{
+	__typeof__(thread.search) *search = &thread.search;
+	bool again = search->verb && !search->alive && !strcmp(call->verb, search->verb);
+
+	if (again && result == -EINVAL && search->trials >= SEARCH_TRIALS)
+		return true;
+	if (result >= 0 && begins_with(call->verb, "ibv_create_")) {
+		search->trials = again ? search->trials + 1 : 1;
+		search->verb = call->verb;
+		search->alive = true;
+	} else if (result >= 0 && search->alive && begins_with(call->verb, "ibv_destroy_")) {
+		search->alive = false;
+	} else {
+		search->verb = NULL;
+	}
+	return false;
+}
+
+static void finish(struct call *call, long result, void *pointer)
+{
+	if (!call->outer && anyverbs_log_enabled(ANYVERBS_LOG_WARN) && follow_search(call, result))
+		call->probe = true;
+	if (call->started)
+		trace(call, result, pointer);
+	if (result < 0)
+		fail_call(call, (int)-result);
+	call_leave();
 }
 
 long call_end(struct call *call, long result)

@@ -13,11 +13,28 @@ struct call {
 	const char *verb;
 	struct call *outer; /* a provider may use verbs inside an operation */
 	uint64_t started;
-	size_t pinning; /* bytes that this call asks the kernel to pin */
+	int cancel_state; /* the caller's */
+	bool probe;	  /* its failure is an answer, and no warning */
+	size_t pinning;	  /* bytes that this call asks the kernel to pin */
 	struct anyverbs_text arguments;
 };
 
+/* Cancellation is off until the call ends, so that no lock, descriptor or half object is lost. */
 void call_begin(struct call *call, const char *verb);
+
+/*
+ * Evaluates @wait, which must hold no lock, as a cancellation point. It may never return, so the
+ * thread is outside its call meanwhile. Keeps errno.
+ */
+#define CANCELLABLE(wait)                          \
+	({                                         \
+		struct call *left_ = call_leave(); \
+		__typeof__(wait) waited_ = (wait); \
+		call_resume(left_);                \
+		waited_;                           \
+	})
+struct call *call_leave(void);
+void call_resume(struct call *call);
 
 /* @result is negative for a failure, which sets errno and the last error. Returns it. */
 long call_end(struct call *call, long result);
@@ -73,6 +90,11 @@ void reason_publish(const char *verb, const char *reason);
 #define TRACE(...) (anyverbs_log_enabled(ANYVERBS_LOG_TRACE) ? call_trace(__VA_ARGS__) : (void)0)
 void call_trace(const char *format, ...) PRINTF(1, 2);
 
+/* Probing is not failing: these leave the reason and errno, and log only for ANYVERBS_LOG=debug. */
+void call_is_probe(void);
+/* For the fast path, in place of anyverbs_set_error(). */
+int probe_refused(const char *verb, int error, const char *reason);
+
 /* Adds @bytes to what the current call, if any, pins. Returns the sum. */
 size_t call_pinning(size_t bytes);
 
@@ -82,8 +104,6 @@ void text_appendv(struct anyverbs_text *text, const char *format, va_list argume
 
 /* log.c */
 
-/* For the few things that are said without being asked. Only ANYVERBS_LOG=off silences it. */
-void log_unasked(const char *format, ...) PRINTF(1, 2);
 uint64_t monotonic_ns(void);
 
 /* The index of @value in @words, whatever its case and surrounding spaces, or -1. */

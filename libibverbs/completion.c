@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Why a queue pair completed a request in error. */
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -7,9 +8,44 @@
 
 static __thread struct anyverbs_text answer;
 
+static int compare_numbers(const void *a, const void *b)
+{
+	uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+
+	return (left > right) - (left < right);
+}
+
+static struct ibv_qp *find_qp(struct ibv_context *context, uint32_t number)
+{
+	uint32_t **key = tfind(&number, &to_context(context)->qps_by_number, compare_numbers);
+
+	return key ? (void *)(&container_of(*key, struct hidden_qp, number)->object + 1) : NULL;
+}
+
+/* Without memory, the QP's failed completions only go unexplained. */
+void qp_number_add(struct ibv_qp *qp)
+{
+	uint32_t *number = &to_hidden_qp(qp)->number, **key;
+
+	*number = qp->qp_num;
+	key = tsearch(number, &to_context(qp->context)->qps_by_number, compare_numbers);
+	/* The number's last owner may still be in its destroy. */
+	if (key)
+		*key = number;
+}
+
+void qp_number_remove(struct ibv_qp *qp)
+{
+	uint32_t *number = &to_hidden_qp(qp)->number;
+
+	if (find_qp(qp->context, *number) == qp)
+		tdelete(number, &to_context(qp->context)->qps_by_number, compare_numbers);
+}
+
 const char *anyverbs_qp_last_error(struct ibv_qp *qp)
 {
-	if (!qp)
+	/* The system's providers give their completions straight to the program. */
+	if (!qp || (qp->context && device_is_system(qp->context->device)))
 		return "";
 	pthread_mutex_lock(&state_lock);
 	snprintf(answer.text, sizeof(answer.text), "%s", to_hidden_qp(qp)->error ?: "");
@@ -142,21 +178,18 @@ void anyverbs_explain_completion(struct ibv_context *context, uint32_t qp_num,
 				 enum ibv_wc_status status, uint32_t vendor_err)
 {
 	struct anyverbs_text text;
-	struct hidden_qp *hidden;
-	bool news = false;
+	struct ibv_qp *qp;
+	bool news;
 
 	pthread_mutex_lock(&state_lock);
-	list_for_each(hidden, qp_bucket(context, qp_num), by_number) {
-		struct ibv_qp *qp = (struct ibv_qp *)(&hidden->object + 1);
-
-		if (qp->qp_num != qp_num || !is_news(qp, status))
-			continue;
+	qp = find_qp(context, qp_num);
+	news = qp && is_news(qp, status);
+	if (news) {
 		begin(&text, qp, status);
-		explain(&text, &hidden->attr, status);
+		explain(&text, &to_hidden_qp(qp)->attr, status);
 		if (vendor_err)
 			text_append(&text, " (vendor_err %#x)", vendor_err);
 		record(qp, &text);
-		news = true;
 	}
 	pthread_mutex_unlock(&state_lock);
 	if (news)

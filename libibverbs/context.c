@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "libibverbs/core.h"
+#include "util/descriptor.h"
 
 #define STAND_IN_SEALS (F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SEAL)
 
@@ -66,8 +67,6 @@ static struct context *context_new(struct device *device)
 	context->generation = fork_generation;
 	for (size_t i = 0; i < KIND_COUNT; i++)
 		list_init(&context->objects[i]);
-	for (size_t i = 0; i < QP_BUCKETS; i++)
-		list_init(&context->qps_by_number[i]);
 	install_tables(context);
 	return context;
 }
@@ -82,7 +81,9 @@ static bool close_descriptors(struct context *context)
 		idle = event_queue_destroy(&context->async);
 	else if (public->async_fd >= 0)
 		close(public->async_fd);
-	if (public->cmd_fd >= 0)
+	if (context->device->software)
+		fd_close(public->cmd_fd);
+	else if (public->cmd_fd >= 0)
 		close(public->cmd_fd);
 	public->async_fd = -1;
 	public->cmd_fd = -1;
@@ -96,7 +97,7 @@ static int open_stand_ins(struct context *context)
 	struct ibv_context *public = &context->verbs.context;
 	int error;
 
-	public->cmd_fd = memfd_create("anyverbs-cmd", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	public->cmd_fd = fd_own(memfd_create("anyverbs-cmd", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (public->cmd_fd < 0 || fcntl(public->cmd_fd, F_ADD_SEALS, STAND_IN_SEALS))
 		return fail_errno("make a descriptor");
 	error = event_queue_init(&context->async);
@@ -126,6 +127,18 @@ static int open_descriptor(struct context *context)
 	return 0;
 }
 
+static void adjust_ops(struct context *context)
+{
+	const struct anyverbs_context *wrapper = (void *)&context->verbs.context;
+
+	if (!wrapper->adjust_ops)
+		return;
+	context->adjusted_ops = *context->ops;
+	wrapper->adjust_ops(&context->adjusted_ops);
+	context->ops = &context->adjusted_ops;
+	install_tables(context);
+}
+
 static int start_provider(struct context *context, bool import)
 {
 	struct ibv_context *public = &context->verbs.context;
@@ -137,6 +150,7 @@ static int start_provider(struct context *context, bool import)
 		error = context->ops->open(public);
 	if (error)
 		return error;
+	adjust_ops(context);
 	error = OPERATE(public, query_device, public, &context->limits);
 	if (error && context->ops->close)
 		context->ops->close(public);
@@ -172,9 +186,9 @@ static struct ibv_context *open_device(struct ibv_device *device)
 	return open_context(to_device(device), -1);
 }
 
-struct ibv_context *ibv_open_device(struct ibv_device *device)
+struct ibv_context *own_ibv_open_device(struct ibv_device *device)
 {
-	return VERB_POINTER(__func__, open_device(device));
+	return VERB_POINTER("ibv_open_device", open_device(device));
 }
 
 static struct ibv_context *import_device(int cmd_fd)
@@ -192,7 +206,9 @@ static struct ibv_context *import_device(int cmd_fd)
 				    "device's context",
 				    cmd_fd);
 	device = device_by_number(status.st_rdev);
-	return pointer_error(device) ? (void *)device : open_context(device, cmd_fd);
+	if (pointer_error(device))
+		return (void *)device;
+	return device->system ? system_import_device(cmd_fd) : open_context(device, cmd_fd);
 }
 
 struct ibv_context *ibv_import_device(int cmd_fd)
@@ -226,9 +242,9 @@ static int close_device(struct ibv_context *public)
 	return 0;
 }
 
-int ibv_close_device(struct ibv_context *context)
+int own_ibv_close_device(struct ibv_context *context)
 {
-	return VERB_MINUS_ONE(__func__, close_device(context));
+	return VERB_MINUS_ONE("ibv_close_device", close_device(context));
 }
 
 const struct ibv_device_attr_ex *anyverbs_device_limits(struct ibv_context *context)

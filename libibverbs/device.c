@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "libibverbs/core.h"
+#include "util/like_setting.h"
+#include "util/software_list.h"
 
 struct problem {
 	struct problem *next;
@@ -22,6 +24,7 @@ struct anyverbs_device_list {
 	struct problem *problems;
 	const struct provider *listing; /* the one that anyverbs_add_device() is being called by */
 	bool soft_refused;
+	struct driver_choice choice;
 };
 
 enum soft_setting {
@@ -50,7 +53,7 @@ static int read_soft_setting(void)
 	int setting;
 
 	if (!value || !value[0])
-		return ANYVERBS_SOFT_DEFAULT;
+		return like_setting(LIKE_VARIABLE) ? SOFT_ON : ANYVERBS_SOFT_DEFAULT;
 	setting = find_word(value, words, ARRAY_SIZE(words));
 	if (setting < 0)
 		return fail(EINVAL, "ANYVERBS_SOFT is \"%.64s\", but must be on, off or auto",
@@ -92,22 +95,45 @@ static void free_list(struct anyverbs_device_list *list)
 		free(problem);
 	}
 	free(list->devices);
+	driver_choice_end(&list->choice);
 }
 
-static struct device *find_listed(const struct anyverbs_device_list *list, const char *name)
+static bool is_listed(const struct anyverbs_device_list *list, const char *name)
 {
 	for (size_t i = 0; i < list->count; i++)
 		if (!strcmp(list->devices[i]->name, name))
-			return to_device(list->devices[i]);
-	return NULL;
+			return true;
+	return false;
 }
 
 static bool same_device(const struct device *a, const struct device *b)
 {
-	return a->provider == b->provider && a->software == b->software && a->data == b->data &&
-	       !memcmp(&a->ibv, &b->ibv, sizeof(a->ibv)) && a->kernel.index == b->kernel.index &&
-	       a->kernel.number == b->kernel.number && a->kernel.guid == b->kernel.guid &&
-	       a->kernel.abi == b->kernel.abi;
+	return a->provider == b->provider && a->system == b->system && a->software == b->software &&
+	       a->data == b->data && !memcmp(&a->ibv, &b->ibv, sizeof(a->ibv)) &&
+	       a->kernel.index == b->kernel.index && a->kernel.number == b->kernel.number &&
+	       a->kernel.guid == b->kernel.guid && a->kernel.abi == b->kernel.abi &&
+	       a->kernel.borrowed == b->kernel.borrowed;
+}
+
+static const char *provider_name(const struct device *device)
+{
+	return device->provider ? device->provider->descriptor.name
+				: kernel_driver_name(&device->kernel);
+}
+
+/* For any device that a program holds. */
+static struct device *lasting_device(struct ibv_device *public)
+{
+	static struct device unlisted = { .why = { "a vendor's library made it" } };
+	struct device *device;
+
+	if (!device_is_system(public))
+		return to_device(public);
+	pthread_mutex_lock(&devices_lock);
+	for (device = devices; device && device->system != public; device = device->next)
+		;
+	pthread_mutex_unlock(&devices_lock);
+	return device ?: &unlisted;
 }
 
 /* Lists the lasting twin of @wanted. */
@@ -129,11 +155,12 @@ static int add_device(struct anyverbs_device_list *list, const struct device *wa
 		*device = *wanted;
 		device->next = devices;
 		devices = device;
-		anyverbs_log(ANYVERBS_LOG_DEBUG, "found %s, with the provider %s", device->ibv.name,
-			     device->provider->descriptor.name);
+		list->choice.keep_list |= !!device->system;
+		anyverbs_log(ANYVERBS_LOG_DEBUG, "found %s, with the provider %s: %s",
+			     device->ibv.name, provider_name(device), device->why.text);
 	}
 	memmove(grown + place + 1, grown + place, (++list->count - place) * sizeof(*grown));
-	grown[place] = &device->ibv;
+	grown[place] = device->system ?: &device->ibv;
 	list->kernel_count += !wanted->software;
 	return 0;
 }
@@ -155,6 +182,7 @@ int anyverbs_add_device(struct anyverbs_device_list *list,
 	struct device device = {
 		.ibv = { .node_type = IBV_NODE_CA, .transport_type = IBV_TRANSPORT_IB },
 		.provider = list->listing,
+		.why = { "it is a software device" },
 		.software = true,
 		.kernel.index = -1,
 	};
@@ -164,7 +192,7 @@ int anyverbs_add_device(struct anyverbs_device_list *list,
 		return fail(EINVAL, "a software device needs its size, and a name of 1 to %d bytes",
 			    IBV_SYSFS_NAME_MAX - 1);
 	/* A provider earlier in the search path has brought it already. */
-	if (find_listed(list, given.name))
+	if (is_listed(list, given.name))
 		return 0;
 	name_device(&device.ibv, given.name, given.dev_name ?: given.name);
 	device.kernel.guid = given.node_guid;
@@ -183,6 +211,9 @@ static int add_software_devices(const struct provider *provider, void *argument)
 		error = provider->descriptor.list_devices ? provider->descriptor.list_devices(list)
 							  : fail(ENOEXEC, "it has no list_devices");
 		if (!error || error == -ENOMEM)
+			return error;
+		/* A program must not go on with other devices than those that were asked for. */
+		if (!strcmp(provider->descriptor.name, "soft"))
 			return error;
 		anyverbs_fail(-error, "the provider %s lists no devices: %s", provider->path,
 			      reason_pending()[0] ? reason_pending() : strerror(-error));
@@ -234,7 +265,7 @@ static int add_kernel_device(struct anyverbs_device_list *list, const struct ker
 					   found);
 		close(fd);
 	}
-	error = provider_for_kernel_device(found, &device.provider);
+	error = driver_choose(&list->choice, &device);
 	if (error == -ENOMEM)
 		return error;
 	if (error)
@@ -258,12 +289,14 @@ static int fill_list(struct anyverbs_device_list *list)
 	if (setting < 0)
 		return setting;
 	list->soft_refused = setting == SOFT_OFF;
+	if (like_setting(LIKE_VARIABLE) && setting != SOFT_OFF)
+		return providers_of_software(add_software_devices, list);
 	error = kernel_devices_find(&found);
 	if (!error && (setting == SOFT_ON || (setting == SOFT_AUTO && !found.count)))
 		error = providers_of_software(add_software_devices, list);
 	/* A launcher may show a software device in sysfs; that is no second device. */
 	for (size_t i = 0; !error && i < found.count; i++)
-		if (!find_listed(list, found.devices[i].name))
+		if (!is_listed(list, found.devices[i].name))
 			error = add_kernel_device(list, &found.devices[i], true);
 	free(found.devices);
 	return error;
@@ -272,7 +305,7 @@ static int fill_list(struct anyverbs_device_list *list)
 static int list_init_empty(struct anyverbs_device_list *list)
 {
 	*list = (struct anyverbs_device_list){ .devices = calloc(1, sizeof(*list->devices)) };
-	return list->devices ? 0 : -ENOMEM;
+	return list->devices ? driver_choice_begin(&list->choice) : -ENOMEM;
 }
 
 /* The caller frees @list whatever the result. */
@@ -320,7 +353,7 @@ static void print_problems(struct anyverbs_device_list *list)
 			continue;
 		}
 		if (problem->device[0])
-			log_unasked("%s", describe(problem).text);
+			anyverbs_log_unasked("%s", describe(problem).text);
 		else
 			anyverbs_log(ANYVERBS_LOG_WARN, "%s", problem->reason);
 		*link = problem->next;
@@ -367,12 +400,41 @@ static struct ibv_device **get_device_list(int *num_devices)
 
 struct ibv_device **ibv_get_device_list(int *num_devices)
 {
+	/* It takes the answer for its own kind of device. */
+	if (system_is_calling)
+		return system_verbs.ibv_get_device_list(num_devices);
 	return VERB_POINTER(__func__, get_device_list(num_devices));
 }
 
 void ibv_free_device_list(struct ibv_device **list)
 {
-	free(list);
+	if (system_is_calling)
+		system_verbs.ibv_free_device_list(list);
+	else
+		free(list);
+}
+
+static struct ibv_device **list_software(int *count)
+{
+	struct anyverbs_device_list list;
+	struct ibv_device **result = NULL;
+	int error = list_init_empty(&list);
+
+	pthread_mutex_lock(&devices_lock);
+	error = error ?: providers_of_software(add_software_devices, &list);
+	pthread_mutex_unlock(&devices_lock);
+	if (!error) {
+		*count = (int)list.count;
+		result = list.devices;
+		list.devices = NULL;
+	}
+	free_list(&list);
+	return error ? error_pointer(error) : result;
+}
+
+struct ibv_device **anyverbs_software_list(int *count)
+{
+	return VERB_POINTER("listing the devices", list_software(count));
 }
 
 static int list_problems(void (*visit)(const struct anyverbs_problem *problem, void *argument),
@@ -414,7 +476,7 @@ struct device *device_by_number(dev_t number)
 	if (error)
 		device = error_pointer(error);
 	else if (list.count)
-		device = to_device(list.devices[0]);
+		device = lasting_device(list.devices[0]);
 	else if (list.problems)
 		device = fail_pointer(ENODEV, "%s", describe(list.problems).text);
 	else
@@ -432,32 +494,44 @@ const char *ibv_get_device_name(struct ibv_device *device)
 	return NULL;
 }
 
-__be64 ibv_get_device_guid(struct ibv_device *device)
+__be64 own_ibv_get_device_guid(struct ibv_device *device)
 {
 	return to_device(device)->kernel.guid;
 }
 
-int ibv_get_device_index(struct ibv_device *device)
+int own_ibv_get_device_index(struct ibv_device *device)
 {
 	return to_device(device)->kernel.index;
 }
 
 const char *anyverbs_device_provider(struct ibv_device *device)
 {
-	return to_device(device)->provider->descriptor.name;
+	return provider_name(lasting_device(device));
+}
+
+const char *anyverbs_device_driver(struct ibv_device *device)
+{
+	return device_is_system(device) ? "system" : "own";
+}
+
+const char *anyverbs_device_driver_reason(struct ibv_device *device)
+{
+	return lasting_device(device)->why.text;
 }
 
 const char *anyverbs_device_note(struct ibv_device *device)
 {
-	return to_device(device)->provider->descriptor.note ?: "";
+	const struct provider *provider = lasting_device(device)->provider;
+
+	return provider && provider->descriptor.note ? provider->descriptor.note : "";
 }
 
 bool anyverbs_device_is_software(struct ibv_device *device)
 {
-	return to_device(device)->software;
+	return !device_is_system(device) && to_device(device)->software;
 }
 
 void *anyverbs_device_data(struct ibv_device *device)
 {
-	return to_device(device)->data;
+	return lasting_device(device)->data;
 }

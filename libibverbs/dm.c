@@ -61,7 +61,9 @@ static struct anyverbs_dm *dm_new(struct ibv_context *context)
 
 static int check_alloc_dm(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr)
 {
+	static const char key[] = "maximum available device memory";
 	int error = context_check(context);
+	uint64_t size;
 
 	if (error)
 		return error;
@@ -72,9 +74,8 @@ static int check_alloc_dm(struct ibv_context *context, const struct ibv_alloc_dm
 	TRACE("length=%zu, log_align_req=%u", attr->length, attr->log_align_req);
 	if (!attr->length)
 		return fail(EINVAL, "length is 0");
-	return check_comp_mask(attr->comp_mask, 0)
-		       ?: anyverbs_check_limit("length", attr->length,
-					       to_context(context)->limits.max_dm_size);
+	size = to_context(context)->limits.max_dm_size;
+	return check_comp_mask(attr->comp_mask, 0) ?: feature_check(context, key, size, "device memory") ?: limit_check(context, key, "length", attr->length, size);
 }
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr)
@@ -110,9 +111,9 @@ static struct ibv_dm *import_dm(struct ibv_context *context, uint32_t handle)
 	return object_finish(dm, OPERATE(context, import_dm, &dm->ibv));
 }
 
-struct ibv_dm *ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
+struct ibv_dm *own_ibv_import_dm(struct ibv_context *context, uint32_t dm_handle)
 {
-	return VERB_POINTER(__func__, import_dm(context, dm_handle));
+	return VERB_POINTER("ibv_import_dm", import_dm(context, dm_handle));
 }
 
 int dm_release(void *public)
@@ -127,19 +128,20 @@ static int verb_free_dm(struct ibv_dm *dm)
 	return VERB_ERRNO("ibv_free_dm", object_destroy(dm, KIND_DM, "dm"));
 }
 
-void ibv_unimport_dm(struct ibv_dm *dm)
+void own_ibv_unimport_dm(struct ibv_dm *dm)
 {
-	VERB_NEGATIVE(__func__, object_abandon(dm, KIND_DM, "dm", true));
+	VERB_NEGATIVE("ibv_unimport_dm", object_abandon(dm, KIND_DM, "dm", true));
 }
 
-int ibv_dm_export_dmabuf_fd(struct ibv_dm *dm)
+int own_ibv_dm_export_dmabuf_fd(struct ibv_dm *dm)
 {
-	return VERB_MINUS_ONE(__func__, object_check(dm, KIND_DM, "dm")
-						?: OPERATE(dm->context, export_dm, dm));
+	return VERB_MINUS_ONE("ibv_dm_export_dmabuf_fd",
+			      object_check(dm, KIND_DM, "dm")
+				      ?: OPERATE(dm->context, export_dm, dm));
 }
 
 /* Programs allocate buffers on any device, so one with no preference gets whole, plain pages. */
-static int map_plain_pages(struct ibv_buf *buf)
+int buf_map_plain_pages(struct ibv_buf *buf)
 {
 	buf->addr =
 		mmap(NULL, buf->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -165,16 +167,16 @@ static void *alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **result)
 	buf->pd = pd;
 	buf->size = size;
 	object_use(buf, pd);
-	buf = object_finish(buf, (ops_of(pd)->alloc_buf ?: map_plain_pages)(buf));
+	buf = object_finish(buf, (ops_of(pd)->alloc_buf ?: buf_map_plain_pages)(buf));
 	if (pointer_error(buf))
 		return buf;
 	*result = buf;
 	return buf->addr;
 }
 
-void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
+void *own_ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buf)
 {
-	return VERB_POINTER(__func__, alloc_buf(pd, size, buf));
+	return VERB_POINTER("ibv_alloc_buf", alloc_buf(pd, size, buf));
 }
 
 int buf_release(void *public)
@@ -187,9 +189,14 @@ int buf_release(void *public)
 	return 0;
 }
 
-void ibv_free_buf(struct ibv_buf *buf)
+void own_ibv_free_buf(struct ibv_buf *buf)
 {
-	VERB_NEGATIVE(__func__, object_abandon(buf, KIND_BUF, "buf", false));
+	VERB_NEGATIVE("ibv_free_buf", object_abandon(buf, KIND_BUF, "buf", false));
+}
+
+int buf_fail_plain(void)
+{
+	return fail(ENODATA, "buf is ordinary memory, with no descriptor behind it");
 }
 
 static int export_buf(struct ibv_buf *buf)
@@ -199,13 +206,13 @@ static int export_buf(struct ibv_buf *buf)
 	if (error)
 		return error;
 	if (!ops_of(buf)->export_buf)
-		return fail(ENODATA, "buf is ordinary memory, with no descriptor behind it");
+		return buf_fail_plain();
 	return ops_of(buf)->export_buf(buf);
 }
 
-int ibv_export_buf_dmabuf_fd(struct ibv_buf *buf)
+int own_ibv_export_buf_dmabuf_fd(struct ibv_buf *buf)
 {
-	return VERB_MINUS_ONE(__func__, export_buf(buf));
+	return VERB_MINUS_ONE("ibv_export_buf_dmabuf_fd", export_buf(buf));
 }
 
 void dm_install(struct verbs_context *verbs)

@@ -34,14 +34,14 @@ static struct ibv_pd *alloc_pd(struct ibv_context *context, const uint32_t *hand
 	return object_finish(pd, OPERATE(context, import_pd, pd));
 }
 
-struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+struct ibv_pd *own_ibv_alloc_pd(struct ibv_context *context)
 {
-	return VERB_POINTER(__func__, alloc_pd(context, NULL));
+	return VERB_POINTER("ibv_alloc_pd", alloc_pd(context, NULL));
 }
 
-struct ibv_pd *ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
+struct ibv_pd *own_ibv_import_pd(struct ibv_context *context, uint32_t pd_handle)
 {
-	return VERB_POINTER(__func__, alloc_pd(context, &pd_handle));
+	return VERB_POINTER("ibv_import_pd", alloc_pd(context, &pd_handle));
 }
 
 int pd_release(void *public)
@@ -51,14 +51,14 @@ int pd_release(void *public)
 	return anyverbs_real_pd(pd) == pd ? OPERATE(pd->context, dealloc_pd, pd) : 0;
 }
 
-int ibv_dealloc_pd(struct ibv_pd *pd)
+int own_ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return VERB_ERRNO(__func__, object_destroy(pd, KIND_PD, "pd"));
+	return VERB_ERRNO("ibv_dealloc_pd", object_destroy(pd, KIND_PD, "pd"));
 }
 
-void ibv_unimport_pd(struct ibv_pd *pd)
+void own_ibv_unimport_pd(struct ibv_pd *pd)
 {
-	VERB_NEGATIVE(__func__, object_abandon(pd, KIND_PD, "pd", true));
+	VERB_NEGATIVE("ibv_unimport_pd", object_abandon(pd, KIND_PD, "pd", true));
 }
 
 static int check_parent_domain(struct ibv_context *context,
@@ -146,12 +146,10 @@ static int verb_dealloc_td(struct ibv_td *td)
 static int check_xrcd(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr)
 {
 	const uint32_t both = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS;
-	int error = context_check(context);
+	int error = context_check(context) ?: xrc_check(context);
 
 	if (error)
 		return error;
-	if (!to_context(context)->ops->open_xrcd)
-		return fail_unsupported(context, "XRC");
 	if (!attr)
 		return fail_null("xrcd_init_attr");
 	if (attr->comp_mask != both)

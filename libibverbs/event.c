@@ -50,13 +50,16 @@ int anyverbs_raise_async_event(struct ibv_context *context, const struct ibv_asy
 	event->allocated = true;
 	event->what = *what;
 	event->count = count_of(what);
+	/* A provider takes @context from the object, where the program may have overwritten it. */
+	if (event->count)
+		context = &to_object(what->element.qp)->context->verbs.context;
 	event_queue_push(&to_context(context)->async, event);
 	return 0;
 }
 
 int event_read(int fd, void *event, size_t size)
 {
-	ssize_t length = read(fd, event, size);
+	ssize_t length = CANCELLABLE(read(fd, event, size));
 
 	if (length < 0)
 		return -errno;
@@ -73,6 +76,8 @@ int event_explain(const struct ibv_device *device, int error)
 		return fail(EAGAIN, "no event is waiting, and the descriptor has O_NONBLOCK");
 	if (error == -EINTR)
 		return fail(EINTR, "a signal ended the wait");
+	if (error == -EBADF)
+		return fail(EBADF, "the program has closed the event descriptor");
 	if (error == -EIO)
 		return fail(EIO, "%s was removed, and has no more events", device->name);
 	return fail(-error, "cannot read the event descriptor: %s", strerror(-error));
@@ -109,48 +114,109 @@ static int get_async_event(struct ibv_context *context, struct ibv_async_event *
 		error = event_queue_pop(&to_context(context)->async, event);
 	else
 		error = read_kernel_event(context, event);
-	if (!error)
-		TRACE("event_type=%s", anyverbs_name(ANYVERBS_NAMES_EVENT, event->event_type));
-	return event_explain(device, error);
+	if (error)
+		return event_explain(device, error);
+	TRACE("event_type=%s", anyverbs_name(ANYVERBS_NAMES_EVENT, event->event_type));
+	if (count_of(event))
+		to_object(event->element.qp)->unacknowledged[event->event_type]++;
+	return 0;
 }
 
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+int own_ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return VERB_MINUS_ONE(__func__, get_async_event(context, event));
+	return VERB_MINUS_ONE("ibv_get_async_event", get_async_event(context, event));
 }
 
-void events_acknowledge(pthread_mutex_t *mutex, pthread_cond_t *cond, uint32_t *acknowledged,
-			unsigned int count)
+/* The counts are public, so acknowledging serves the system's objects too. */
+static bool is_ours(const void *public)
+{
+	struct ibv_context *context = object_context(public);
+
+	return !context || !device_is_system(context->device);
+}
+
+static const char *acknowledging_verb(const void *public, const struct event_count *count)
+{
+	return count == &to_object(public)->async_events ? "ibv_ack_async_event"
+							 : "ibv_ack_cq_events";
+}
+
+/* Under the object's mutex, without which it could be destroyed meanwhile. */
+static void report_excess(const void *public, const struct event_count *count, uint32_t before,
+			  uint32_t after)
+{
+	uint32_t delivered = count->delivered;
+
+	/* A program may read a kernel's descriptor itself. Then only the kernel has counted. */
+	if (!delivered && !to_object(public)->context->device->software)
+		return;
+	if ((int32_t)(before - delivered) <= 0 && (int32_t)(after - delivered) > 0)
+		anyverbs_log_unasked("%s: too many events of %s are acknowledged: %u, of %u that "
+				     "were read; its destroy may not wait for one that is in use",
+				     acknowledging_verb(public, count), object_name(public).text,
+				     after, delivered);
+}
+
+/* @count is NULL for an object of the system's. */
+static void acknowledge(const void *public, const struct event_count *count, pthread_mutex_t *mutex,
+			pthread_cond_t *cond, uint32_t *acknowledged, unsigned int events)
 {
 	pthread_mutex_lock(mutex);
-	*acknowledged += count;
+	if (count)
+		report_excess(public, count, *acknowledged, *acknowledged + events);
+	*acknowledged += events;
 	pthread_cond_signal(cond);
 	pthread_mutex_unlock(mutex);
 }
 
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int nevents)
+{
+	acknowledge(cq, is_ours(cq) ? cq_completion_events(cq) : NULL, &cq->mutex, &cq->cond,
+		    &cq->comp_events_completed, nevents);
+}
+
 void ibv_ack_async_event(struct ibv_async_event *event)
 {
+	enum kind subject = subject_of(event->event_type);
 	struct ibv_srq *srq = event->element.srq;
 	struct ibv_cq *cq = event->element.cq;
 	struct ibv_qp *qp = event->element.qp;
+	struct ibv_wq *wq = event->element.wq;
+	struct event_count *count = NULL;
 
-	switch (subject_of(event->event_type)) {
-	case KIND_CQ:
-		events_acknowledge(&cq->mutex, &cq->cond, &cq->async_events_completed, 1);
-		break;
-	case KIND_QP:
-		events_acknowledge(&qp->mutex, &qp->cond, &qp->events_completed, 1);
-		break;
-	case KIND_SRQ:
-		events_acknowledge(&srq->mutex, &srq->cond, &srq->events_completed, 1);
-		break;
-	default:
-		break;
+	if (subject != KIND_COUNT && is_ours(qp)) {
+		count = count_of(event);
+		to_object(qp)->unacknowledged[event->event_type]--;
 	}
+	if (subject == KIND_CQ)
+		acknowledge(cq, count, &cq->mutex, &cq->cond, &cq->async_events_completed, 1);
+	else if (subject == KIND_QP)
+		acknowledge(qp, count, &qp->mutex, &qp->cond, &qp->events_completed, 1);
+	else if (subject == KIND_SRQ)
+		acknowledge(srq, count, &srq->mutex, &srq->cond, &srq->events_completed, 1);
+	else if (event->event_type == IBV_EVENT_WQ_FATAL)
+		acknowledge(wq, NULL, &wq->mutex, &wq->cond, &wq->events_completed, 1);
+}
+
+static void report_stuck(const void *public, const struct event_count *count, uint32_t missing)
+{
+	struct object *object = to_object(public);
+	struct anyverbs_text names = { "" };
+
+	if (count != &object->async_events)
+		text_append(&names, ": completion events, from ibv_get_cq_event()");
+	else
+		for (size_t type = 0; type < ARRAY_SIZE(object->unacknowledged); type++)
+			if ((int16_t)object->unacknowledged[type] > 0)
+				text_append(&names, "%s %s", names.text[0] ? "," : ":",
+					    anyverbs_name(ANYVERBS_NAMES_EVENT, type));
+	anyverbs_log_unasked("destroying %s waits for %s(): %u of its events are unacknowledged%s",
+			     object_name(public).text, acknowledging_verb(public, count), missing,
+			     names.text);
 }
 
 void events_await(void *public, const struct event_count *count, pthread_mutex_t *mutex,
-		  pthread_cond_t *cond, const uint32_t *acknowledged, const char *verb)
+		  pthread_cond_t *cond, const uint32_t *acknowledged)
 {
 	struct context *context = to_object(public)->context;
 	uint32_t due = count->delivered;
@@ -171,10 +237,7 @@ void events_await(void *public, const struct event_count *count, pthread_mutex_t
 		if (said) {
 			pthread_cond_wait(cond, mutex);
 		} else if (pthread_cond_timedwait(cond, mutex, &deadline) == ETIMEDOUT) {
-			anyverbs_log(
-				ANYVERBS_LOG_WARN,
-				"destroying %s waits for %s(): %u of its events are unacknowledged",
-				object_name(public).text, verb, due - *acknowledged);
+			report_stuck(public, count, due - *acknowledged);
 			said = true;
 		}
 	}
@@ -187,8 +250,7 @@ void async_events_settle(void *public, pthread_mutex_t *mutex, pthread_cond_t *c
 	struct object *object = to_object(public);
 
 	async_events_drop(public);
-	events_await(public, &object->async_events, mutex, cond, acknowledged,
-		     "ibv_ack_async_event");
+	events_await(public, &object->async_events, mutex, cond, acknowledged);
 }
 
 void async_events_drop(void *public)

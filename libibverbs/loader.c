@@ -2,38 +2,23 @@
 /* Finds providers, beside this library or in ANYVERBS_PROVIDER_PATH, and loads those in need. */
 #include <dirent.h>
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <limits.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "libibverbs/core.h"
+#include "libibverbs/provider_entry.h"
 #include "libibverbs/uverbs/uverbs.h"
 
 #define ENTRY_NAME "anyverbs_provider_entry"
+#define SOFTWARE "/software"
 
 /* Callers hold device.c's lock. Nothing is unloaded once it has been accepted. */
 static struct provider *providers;
-static char own_folder[PATH_MAX];
-
-/* At load time, because the loader's path may be relative and the program may change directory. */
-__attribute__((constructor)) static void find_own_folder(void)
-{
-	char library[PATH_MAX];
-	Dl_info info;
-
-	if (!dladdr(own_folder, &info) || !realpath(info.dli_fname, library))
-		return;
-	snprintf(own_folder, sizeof(own_folder), "%.*s/anyverbs",
-		 (int)(strrchr(library, '/') - library), library);
-}
 
 struct search {
 	const char *rest; /* of ANYVERBS_PROVIDER_PATH; NULL once our own folder has had its turn */
-	char folder[PATH_MAX];
+	char folder[PATH_MAX + 32];
 };
 
 static void search_begin(struct search *search)
@@ -43,8 +28,8 @@ static void search_begin(struct search *search)
 
 static bool search_next(struct search *search, const char *subfolder)
 {
-	const char *folder = own_folder;
-	size_t length = strlen(own_folder);
+	const char *folder = library_folder(), *below = "";
+	size_t length = strlen(folder);
 
 	if (!search->rest)
 		return false;
@@ -55,77 +40,23 @@ static bool search_next(struct search *search, const char *subfolder)
 		search->rest += length;
 	} else {
 		search->rest = NULL;
+		below = "/anyverbs";
 	}
 	if (!length)
 		return false;
-	snprintf(search->folder, sizeof(search->folder), "%.*s%s", (int)length, folder, subfolder);
+	snprintf(search->folder, sizeof(search->folder), "%.*s%s%s", (int)length, folder, below,
+		 subfolder);
 	return true;
-}
-
-/* dlopen() refuses most bad files itself, but dies of SIGBUS on one that was cut short. */
-static bool is_cut_short(int fd)
-{
-	ElfW(Ehdr) header;
-	ElfW(Phdr) segment;
-	struct stat status;
-
-	if (fstat(fd, &status) || pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
-	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof(segment))
-		return false;
-	for (size_t i = 0; i < header.e_phnum; i++)
-		if (pread(fd, &segment, sizeof(segment),
-			  (off_t)(header.e_phoff + i * sizeof(segment))) != sizeof(segment) ||
-		    segment.p_offset + segment.p_filesz > (uint64_t)status.st_size)
-			return true;
-	return false;
-}
-
-static int check_file(const char *path)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	bool cut_short;
-
-	if (fd < 0 && errno == ENOTDIR)
-		errno = ENOENT;
-	if (fd < 0)
-		return fail_errno("read the provider %s", path);
-	cut_short = is_cut_short(fd);
-	close(fd);
-	return cut_short ? fail(ENOEXEC, "the provider %s is cut short; install it again", path)
-			 : 0;
 }
 
 static int read_descriptor(void *library, struct provider *provider)
 {
-	const struct anyverbs_provider *(*entry)(uint32_t) = dlsym(library, ENTRY_NAME);
-	const struct anyverbs_provider *theirs;
-	struct anyverbs_provider *ours = &provider->descriptor;
+	provider_entry *entry = dlsym(library, ENTRY_NAME);
 
 	if (!entry)
 		return fail(ENOEXEC, "%s is not a provider: it does not export " ENTRY_NAME,
 			    provider->path);
-	theirs = entry(ANYVERBS_PROVIDER_VERSION);
-	if (!theirs)
-		return fail(ENOEXEC,
-			    "the provider %s declines version %d of the provider interface",
-			    provider->path, ANYVERBS_PROVIDER_VERSION);
-	if (theirs->version > ANYVERBS_PROVIDER_VERSION)
-		return fail(ENOEXEC,
-			    "the provider %s needs version %u of the provider interface, but "
-			    "anyverbs %s has version %d",
-			    provider->path, theirs->version, ANYVERBS_VERSION,
-			    ANYVERBS_PROVIDER_VERSION);
-	memcpy(ours, theirs, min(theirs->size, sizeof(*ours)));
-	if (!ours->version || !ours->name || !ours->ops || !ours->ops->size)
-		return fail(ENOEXEC,
-			    "the provider %s must set version, size, name, ops and ops->size in "
-			    "its descriptor",
-			    provider->path);
-	memcpy(&provider->software_ops, ours->ops,
-	       min(ours->ops->size, sizeof(struct anyverbs_ops)));
-	provider->kernel_ops = provider->software_ops;
-	uverbs_fill_defaults(&provider->kernel_ops);
-	return 0;
+	return provider_describe(provider, entry);
 }
 
 /* Returns a provider or an error pointer. */
@@ -142,7 +73,7 @@ static struct provider *load(const char *folder, const char *stem, size_t stem_l
 	for (provider = providers; provider; provider = provider->next)
 		if (!strcmp(provider->path, path))
 			return provider;
-	error = check_file(path);
+	error = library_check_file("the provider", path);
 	if (error)
 		return error_pointer(error);
 	provider = calloc(1, sizeof(*provider) + strlen(path) + 1);
@@ -178,6 +109,27 @@ static int is_library(const struct dirent *entry)
 	return stem_length(entry->d_name) != 0;
 }
 
+/* A provider still serves when chroot(), setuid() or an upgrade has put its file out of reach. */
+static int each_lost_file(const char *subfolder,
+			  int (*visit)(const char *folder, const char *file, void *argument),
+			  void *argument)
+{
+	char folder[PATH_MAX];
+	int result = 0;
+
+	for (struct provider *provider = providers; provider && !result;
+	     provider = provider->next) {
+		const char *file = strrchr(provider->path, '/');
+
+		snprintf(folder, sizeof(folder), "%.*s", (int)(file - provider->path),
+			 provider->path);
+		if (!strcmp(strrchr(folder, '/') ?: "", SOFTWARE) == !!*subfolder &&
+		    eaccess(provider->path, R_OK))
+			result = visit(folder, file + 1, argument);
+	}
+	return result;
+}
+
 /* Calls @visit for each NAME.so in every folder, until it returns other than 0. */
 static int each_file(const char *subfolder,
 		     int (*visit)(const char *folder, const char *file, void *argument),
@@ -201,17 +153,7 @@ static int each_file(const char *subfolder,
 		if (count >= 0)
 			free(entries);
 	}
-	return result;
-}
-
-static bool drives(const struct provider *provider, const struct kernel_device *device)
-{
-	const struct anyverbs_kernel_device facts = { device->name, device->modalias,
-						      device->module, device->node_desc };
-
-	if (device->driver_id != RDMA_DRIVER_UNKNOWN)
-		return provider->descriptor.driver_id == device->driver_id;
-	return provider->descriptor.match && provider->descriptor.match(&facts);
+	return result ?: each_lost_file(subfolder, visit, argument);
 }
 
 struct match {
@@ -251,7 +193,7 @@ static int try_file(const char *folder, const char *file, void *argument)
 		}
 		return 0;
 	}
-	if (drives(provider, match->device))
+	if (provider_drives(provider, match->device))
 		match->provider = provider;
 	return match->provider != NULL;
 }
@@ -266,14 +208,15 @@ static int fail_no_provider(const struct kernel_device *device)
 	while (search_next(&search, ""))
 		text_append(&tried, "%s%s/%s.so", tried.text[0] ? ", " : "", search.folder,
 			    kernel_driver_is_known(device) ? driver : "*");
-	return fail(ENOENT, "there is no provider for its kernel driver, %s; tried %s",
-		    driver[0] ? driver : "which is not known", tried.text);
+	return fail(ENOENT, "there is no provider for its kernel driver, %s%s; tried %s",
+		    driver[0] ? driver : "which is not known",
+		    device->borrowed ? ", and only anyverbs's own can drive a borrowed device" : "",
+		    tried.text);
 }
 
 int provider_for_kernel_device(const struct kernel_device *device, const struct provider **result)
 {
 	struct match match = { .device = device, .likely_ones = true };
-	const struct anyverbs_provider *descriptor;
 	int found = each_file("", try_file, &match);
 
 	/* Without a name for the driver, only the providers themselves can tell. */
@@ -287,15 +230,8 @@ int provider_for_kernel_device(const struct kernel_device *device, const struct 
 		return match.error ? fail(ENOEXEC, "%s", match.reason.text)
 				   : fail_no_provider(device);
 
-	descriptor = &match.provider->descriptor;
-	if (device->abi < descriptor->min_abi || device->abi > descriptor->max_abi)
-		return fail(
-			ENOEXEC,
-			"its kernel driver has ABI version %u, but the provider %s speaks %u to %u",
-			device->abi, match.provider->path, descriptor->min_abi,
-			descriptor->max_abi);
 	*result = match.provider;
-	return 0;
+	return provider_check_abi(match.provider, device);
 }
 
 struct software_visit {
@@ -318,5 +254,5 @@ int providers_of_software(int (*visit)(const struct provider *provider, void *ar
 {
 	struct software_visit caller = { visit, argument };
 
-	return each_file("/software", visit_software, &caller);
+	return each_file(SOFTWARE, visit_software, &caller);
 }

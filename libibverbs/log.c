@@ -140,9 +140,10 @@ void anyverbs_log(enum anyverbs_log_level level, const char *format, ...)
 	errno = saved_errno;
 }
 
-void log_unasked(const char *format, ...)
+void anyverbs_log_unasked(const char *format, ...)
 {
 	char message[LINE_MAX_BYTES];
+	int saved_errno = errno;
 	va_list arguments;
 
 	pthread_once(&level_once, choose_level);
@@ -152,4 +153,5 @@ void log_unasked(const char *format, ...)
 	vsnprintf(message, sizeof(message), format, arguments);
 	va_end(arguments);
 	emit(message, "");
+	errno = saved_errno;
 }

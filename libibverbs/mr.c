@@ -19,7 +19,7 @@ static struct hidden_mr *to_hidden(const void *mr)
 	return container_of(to_object(mr), struct hidden_mr, object);
 }
 
-static int check_access(struct ibv_context *context, unsigned int access)
+int mr_check_access(struct ibv_context *context, unsigned int access)
 {
 	TRACE("access=%s", anyverbs_flag_names(ANYVERBS_NAMES_ACCESS, access).text);
 	if (access & ~ACCESS_KNOWN)
@@ -32,8 +32,8 @@ static int check_access(struct ibv_context *context, unsigned int access)
 	if (access & IBV_ACCESS_ON_DEMAND &&
 	    !(to_context(context)->limits.odp_caps.general_caps & IBV_ODP_SUPPORT))
 		return fail(EOPNOTSUPP,
-			    "access has IBV_ACCESS_ON_DEMAND, but %s has no on-demand paging",
-			    context->device->name);
+			    "access has IBV_ACCESS_ON_DEMAND, but %s has no on-demand paging%s",
+			    context->device->name, cite(context, "general_odp_caps", 0).text);
 	return 0;
 }
 
@@ -51,8 +51,8 @@ static int check_extent(const struct anyverbs_mr *mr)
 	    !(to_context(context)->limits.odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT))
 		return fail(EOPNOTSUPP,
 			    "%s lacks IBV_ODP_SUPPORT_IMPLICIT, so it cannot register the whole "
-			    "address space",
-			    context->device->name);
+			    "address space%s",
+			    context->device->name, cite(context, "general_odp_caps", 0).text);
 	if (is_implicit(mr))
 		return 0;
 	if (!length)
@@ -62,7 +62,8 @@ static int check_extent(const struct anyverbs_mr *mr)
 			    "length %zu from addr %p, iova %#" PRIx64
 			    ", runs past the end of the address space",
 			    length, mr->ibv.addr, mr->iova);
-	return anyverbs_check_limit("length", length, limits_of(context)->max_mr_size);
+	return limit_check(context, "max_mr_size", "length", length,
+			   limits_of(context)->max_mr_size);
 }
 
 /* A software device is checked first. The kernel judges for itself, and is explained afterwards. */
@@ -71,10 +72,10 @@ static int check_extent_first(const struct anyverbs_mr *mr)
 	return is_software(mr->ibv.context) ? check_extent(mr) : 0;
 }
 
-static int explain_extent(const struct anyverbs_mr *mr, int error)
+int mr_explain_extent(const struct anyverbs_mr *mr, int error)
 {
 	/* siw answers an impossible length with ENOMEM. */
-	if ((error == -EINVAL || error == -ENOMEM) && !is_software(mr->ibv.context))
+	if (error == -EINVAL || error == -ENOMEM)
 		check_extent(mr);
 	if (error == -EFAULT &&
 	    !anyverbs_check_range(mr->ibv.addr, mr->ibv.length, mr->access & ACCESS_WRITES) &&
@@ -82,6 +83,12 @@ static int explain_extent(const struct anyverbs_mr *mr, int error)
 		return fail(EFAULT, "the range is mapped, yet its pages cannot be used; the cause "
 				    "is not known");
 	return error;
+}
+
+static int explain_extent(const struct anyverbs_mr *mr, int error)
+{
+	return is_software(mr->ibv.context) && error != -EFAULT ? error
+								: mr_explain_extent(mr, error);
 }
 
 static bool is_pinned(const struct anyverbs_mr *mr)
@@ -116,24 +123,22 @@ static struct ibv_mr *mr_finish(struct anyverbs_mr *mr, int error)
 	return object_finish(mr, error);
 }
 
-static uint64_t default_iova(const void *addr, unsigned int access)
+/* Kernel drivers take IBV_ACCESS_ZERO_BASED, but address such a region by its iova all the same. */
+static bool counts_from_zero(struct ibv_context *context, unsigned int access)
 {
-	return access & IBV_ACCESS_ZERO_BASED ? 0 : (uintptr_t)addr;
+	return access & IBV_ACCESS_ZERO_BASED && to_context(context)->device->software;
 }
 
-static int check_in_buf(struct ibv_pd *pd, struct ibv_buf *buf, const char *addr, size_t length)
+int mr_check_in_buf(struct ibv_pd *pd, const struct ibv_buf *buf, const void *addr, size_t length)
 {
-	int error = object_check(buf, KIND_BUF, "buf");
 	size_t offset;
 
-	if (error)
-		return error;
 	if (buf->pd != pd)
 		return fail(EINVAL, "buf was allocated on another PD");
 	offset = (uintptr_t)addr - (uintptr_t)buf->addr;
 	if (offset > buf->size || length > buf->size - offset)
 		return fail(EINVAL, "%zu bytes at %p reach outside buf, which has %zu at %p",
-			    length, (const void *)addr, buf->size, buf->addr);
+			    length, addr, buf->size, buf->addr);
 	return 0;
 }
 
@@ -141,16 +146,19 @@ static int check_in_buf(struct ibv_pd *pd, struct ibv_buf *buf, const char *addr
 static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 			     unsigned int access, struct ibv_buf *buf)
 {
-	int error = object_check(pd, KIND_PD, "pd") ?: check_access(pd->context, access);
+	int error = object_check(pd, KIND_PD, "pd") ?: mr_check_access(pd->context, access);
 	struct hidden_mr *hidden;
 	struct anyverbs_mr *mr;
 
 	TRACE("addr=%p, length=%zu, iova=%#" PRIx64, addr, length, iova);
 	if (!error && buf)
-		error = check_in_buf(pd, buf, addr, length);
+		error = object_check(buf, KIND_BUF, "buf")
+				?: mr_check_in_buf(pd, buf, addr, length);
 	if (error)
 		return error_pointer(error);
-	mr = mr_new(pd, addr, length, access & IBV_ACCESS_ZERO_BASED ? 0 : iova, access);
+	if (iova == (uintptr_t)addr && counts_from_zero(pd->context, access))
+		iova = 0;
+	mr = mr_new(pd, addr, length, iova, access);
 	if (!mr)
 		return error_pointer(-ENOMEM);
 	mr->buf = buf;
@@ -170,19 +178,19 @@ static struct ibv_mr *reg_mr(struct ibv_pd *pd, void *addr, size_t length, uint6
 	return mr_finish(mr, explain_extent(mr, error));
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+struct ibv_mr *own_ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
 {
-	return VERB_POINTER(__func__, reg_mr(pd, addr, length, (uintptr_t)addr, access, NULL));
+	return VERB_POINTER("ibv_reg_mr", reg_mr(pd, addr, length, (uintptr_t)addr, access, NULL));
 }
 
-struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-			       int access)
+struct ibv_mr *own_ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				   int access)
 {
-	return VERB_POINTER(__func__, reg_mr(pd, addr, length, iova, access, NULL));
+	return VERB_POINTER("ibv_reg_mr_iova", reg_mr(pd, addr, length, iova, access, NULL));
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
-				unsigned int access)
+struct ibv_mr *own_ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				    unsigned int access)
 {
 	/* Other headers send both of the verbs above here, so name the one in the program's source.
 	 */
@@ -190,22 +198,26 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 			    reg_mr(pd, addr, length, iova, access, NULL));
 }
 
-struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr, size_t length,
-			      int access)
+struct ibv_mr *own_ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr, size_t length,
+				  int access)
 {
-	return VERB_POINTER(__func__, buf ? reg_mr(pd, addr, length, (uintptr_t)addr, access, buf)
-					  : error_pointer(fail_null("buf")));
+	return VERB_POINTER("ibv_reg_buf_mr",
+			    buf ? reg_mr(pd, addr, length, (uintptr_t)addr, access, buf)
+				: error_pointer(fail_null("buf")));
 }
 
 static struct ibv_mr *reg_fd_mr(struct ibv_pd *pd, int fd, uint64_t offset, size_t length,
 				uint64_t iova, unsigned int access)
 {
-	int error = object_check(pd, KIND_PD, "pd") ?: check_access(pd->context, access);
+	int error = object_check(pd, KIND_PD, "pd") ?: mr_check_access(pd->context, access);
 	struct anyverbs_mr *mr;
 
 	TRACE("fd=%d, offset=%#" PRIx64 ", length=%zu, iova=%#" PRIx64, fd, offset, length, iova);
 	if (error)
 		return error_pointer(error);
+	/* That is how programs ask whether the device has dma-buf at all. */
+	if (fd == -1)
+		call_is_probe();
 	/* Such a region has no address; programs expect its offset there. */
 	mr = mr_new(pd, (void *)(uintptr_t)offset, length, iova, access);
 	if (!mr)
@@ -214,22 +226,19 @@ static struct ibv_mr *reg_fd_mr(struct ibv_pd *pd, int fd, uint64_t offset, size
 				     ?: OPERATE(pd->context, reg_fd_mr, &mr->ibv, fd, offset));
 }
 
-struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
-				 int fd, int access)
+struct ibv_mr *own_ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+				     uint64_t iova, int fd, int access)
 {
-	return VERB_POINTER(__func__, reg_fd_mr(pd, fd, offset, length, iova, access));
+	return VERB_POINTER("ibv_reg_dmabuf_mr", reg_fd_mr(pd, fd, offset, length, iova, access));
 }
 
-static int check_mr_init_attr(const struct ibv_mr_init_attr *attr)
+int mr_check_init_attr(const struct ibv_mr_init_attr *attr)
 {
 	bool by_fd;
 
 	if (!attr)
 		return fail_null("mr_init_attr");
 	by_fd = attr->comp_mask & IBV_REG_MR_MASK_FD;
-	if (attr->comp_mask & IBV_REG_MR_MASK_DMAH)
-		return fail(EOPNOTSUPP,
-			    "comp_mask has IBV_REG_MR_MASK_DMAH, but no provider has DMA handles");
 	if (by_fd == !!(attr->comp_mask & IBV_REG_MR_MASK_ADDR))
 		return fail(
 			EINVAL,
@@ -243,9 +252,13 @@ static int check_mr_init_attr(const struct ibv_mr_init_attr *attr)
 
 static struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct ibv_mr_init_attr *attr)
 {
-	int error = check_mr_init_attr(attr);
+	int error = mr_check_init_attr(attr);
 	bool has_iova;
 
+	if (attr && attr->comp_mask & IBV_REG_MR_MASK_DMAH)
+		return fail_pointer(
+			EOPNOTSUPP,
+			"comp_mask has IBV_REG_MR_MASK_DMAH, but no provider has DMA handles");
 	if (error)
 		return error_pointer(error);
 	has_iova = attr->comp_mask & IBV_REG_MR_MASK_IOVA;
@@ -257,15 +270,15 @@ static struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, const struct ibv_mr_init_attr
 		      attr->access, attr->comp_mask & IBV_REG_MR_MASK_BUF ? attr->buf : NULL);
 }
 
-struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init_attr)
+struct ibv_mr *own_ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init_attr)
 {
-	return VERB_POINTER(__func__, reg_mr_ex(pd, mr_init_attr));
+	return VERB_POINTER("ibv_reg_mr_ex", reg_mr_ex(pd, mr_init_attr));
 }
 
 static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
 				size_t length, unsigned int access)
 {
-	int error = object_check(pd, KIND_PD, "pd") ?: object_check_in(pd->context, dm, KIND_DM, "dm") ?: check_access(pd->context, access) ?: dm_check_range(dm, offset, length);
+	int error = object_check(pd, KIND_PD, "pd") ?: object_check_in(pd->context, dm, KIND_DM, "dm") ?: mr_check_access(pd->context, access) ?: dm_check_range(dm, offset, length);
 	struct anyverbs_mr *mr;
 
 	if (error)
@@ -311,9 +324,18 @@ static struct ibv_mr *verb_alloc_null_mr(struct ibv_pd *pd)
 	return VERB_POINTER("ibv_alloc_null_mr", addressless_mr(pd, NULL));
 }
 
-struct ibv_mr *ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
+struct ibv_mr *own_ibv_import_mr(struct ibv_pd *pd, uint32_t mr_handle)
 {
-	return VERB_POINTER(__func__, addressless_mr(pd, &mr_handle));
+	return VERB_POINTER("ibv_import_mr", addressless_mr(pd, &mr_handle));
+}
+
+int mr_check_rereg_flags(int flags)
+{
+	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
+		return fail(EINVAL,
+			    "flags is %#x, but must be one or more of IBV_REREG_MR_CHANGE_*",
+			    flags);
+	return 0;
 }
 
 /* @wanted comes with the arguments, and leaves with the whole new state. */
@@ -325,10 +347,9 @@ static int plan_rereg(struct anyverbs_mr *mr, int flags, struct anyverbs_mr *wan
 	if (error)
 		return error;
 	TRACE("flags=%#x, addr=%p, length=%zu", flags, given.ibv.addr, given.ibv.length);
-	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
-		return fail(EINVAL,
-			    "flags is %#x, but must be one or more of IBV_REREG_MR_CHANGE_*",
-			    flags);
+	error = mr_check_rereg_flags(flags);
+	if (error)
+		return error;
 	if (!to_hidden(mr)->by_address)
 		return fail(EINVAL, "only a region that was registered by address can be changed");
 	*wanted = *mr;
@@ -338,7 +359,7 @@ static int plan_rereg(struct anyverbs_mr *mr, int flags, struct anyverbs_mr *wan
 	}
 	if (!error && flags & IBV_REREG_MR_CHANGE_ACCESS) {
 		wanted->access = given.access;
-		error = check_access(mr->ibv.context, given.access);
+		error = mr_check_access(mr->ibv.context, given.access);
 	}
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION) {
 		wanted->ibv.addr = given.ibv.addr;
@@ -346,8 +367,10 @@ static int plan_rereg(struct anyverbs_mr *mr, int flags, struct anyverbs_mr *wan
 		wanted->buf = NULL;
 	}
 	if (flags & IBV_REREG_MR_CHANGE_TRANSLATION ||
-	    (wanted->access ^ mr->access) & IBV_ACCESS_ZERO_BASED)
-		wanted->iova = default_iova(wanted->ibv.addr, wanted->access);
+	    counts_from_zero(mr->ibv.context, wanted->access ^ mr->access))
+		wanted->iova = counts_from_zero(mr->ibv.context, wanted->access)
+				       ? 0
+				       : (uintptr_t)wanted->ibv.addr;
 	return error ?: check_extent(wanted);
 }
 
@@ -392,14 +415,14 @@ static int rereg_mr(struct anyverbs_mr *mr, int flags, struct anyverbs_mr *wante
 	return 0;
 }
 
-int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
-		 int access)
+int own_ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length,
+		     int access)
 {
 	struct anyverbs_mr wanted = { .ibv = { .pd = pd, .addr = addr, .length = length },
 				      .access = access };
 	int code;
 
-	return VERB_ERRNO(__func__, rereg_mr((struct anyverbs_mr *)mr, flags, &wanted, &code))
+	return VERB_ERRNO("ibv_rereg_mr", rereg_mr((struct anyverbs_mr *)mr, flags, &wanted, &code))
 		       ? code
 		       : 0;
 }
@@ -414,14 +437,14 @@ int mr_release(void *public)
 	return error;
 }
 
-int ibv_dereg_mr(struct ibv_mr *mr)
+int own_ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return VERB_ERRNO(__func__, object_destroy(mr, KIND_MR, "mr"));
+	return VERB_ERRNO("ibv_dereg_mr", object_destroy(mr, KIND_MR, "mr"));
 }
 
-void ibv_unimport_mr(struct ibv_mr *mr)
+void own_ibv_unimport_mr(struct ibv_mr *mr)
 {
-	VERB_NEGATIVE(__func__, object_abandon(mr, KIND_MR, "mr", true));
+	VERB_NEGATIVE("ibv_unimport_mr", object_abandon(mr, KIND_MR, "mr", true));
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,

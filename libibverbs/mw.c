@@ -7,6 +7,9 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 	int error = object_check(pd, KIND_PD, "pd");
 	struct ibv_mw *mw;
 
+	error = error
+			?: feature_check(pd->context, "max_mw", limits_of(pd->context)->max_mw,
+					 "memory windows");
 	if (error)
 		return error_pointer(error);
 	TRACE("type=%d", type);
@@ -57,6 +60,11 @@ static int check_bind(struct ibv_qp *qp, struct ibv_mw *mw, const struct ibv_mw_
 			    "mw is of IBV_MW_TYPE_2, which is bound by posting IBV_WR_BIND_MW");
 	if (!info->mr && (info->addr || info->length))
 		return fail(EINVAL, "bind_info.mr is NULL, which needs addr and length to be 0");
+	/* A bind needs only the region's keys, so a copy of it serves as well. */
+	if (info->mr && object_is_genuine(info->mr))
+		error = object_check(info->mr, KIND_MR, "bind_info.mr");
+	if (error)
+		return error;
 	if (info->mr && anyverbs_real_pd(info->mr->pd) != anyverbs_real_pd(mw->pd))
 		return fail(EPERM, "bind_info.mr and mw belong to different PDs");
 	if (info->mw_access_flags & IBV_ACCESS_ZERO_BASED)

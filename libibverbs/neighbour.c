@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "libibverbs/core.h"
+#include "libibverbs/lend/borrow.h"
 #include "libibverbs/uverbs/netlink.h"
 
 #define NO_VLAN 0xffff
@@ -163,6 +164,9 @@ static int resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, 
 	if (!source.ndev_ifindex)
 		return fail(EINVAL, "grh.sgid_index %u belongs to no network interface",
 			    attr->grh.sgid_index);
+	/* The interface is in the lender's network namespace. */
+	if (to_context(context)->device->kernel.borrowed)
+		return borrow_resolve_l2(&to_context(context)->device->kernel, attr, mac, vid);
 	hop.ifindex = (int)source.ndev_ifindex;
 	hop.gid = attr->grh.dgid;
 	hop.family = gid_is_ipv4(&hop.gid) ? AF_INET : AF_INET6;
@@ -184,8 +188,9 @@ static int resolve(struct ibv_context *context, const struct ibv_ah_attr *attr, 
 	return error;
 }
 
-int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
-				uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
+int own_ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+				    uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t *vid)
 {
-	return (int)VERB_NEGATIVE(__func__, resolve(context, attr, eth_mac, vid));
+	return (int)VERB_NEGATIVE("ibv_resolve_eth_l2_from_gid",
+				  resolve(context, attr, eth_mac, vid));
 }

@@ -2,7 +2,7 @@
 /* Queries of the device, its ports, and their GID and P_Key tables. */
 #include <stdio.h>
 
-#include "libibverbs/core.h"
+#include "libibverbs/uverbs/uverbs.h"
 
 /* What struct ibv_port_attr had when the exported ibv_query_port() was frozen. */
 #define OLD_PORT_ATTR_SIZE offsetof(struct ibv_port_attr, port_cap_flags2)
@@ -37,9 +37,10 @@ static int query_device(struct ibv_context *context, const struct ibv_query_devi
 	return 0;
 }
 
-int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+int own_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
-	return VERB_ERRNO(__func__, query_device(context, NULL, device_attr, sizeof(*device_attr)));
+	return VERB_ERRNO("ibv_query_device",
+			  query_device(context, NULL, device_attr, sizeof(*device_attr)));
 }
 
 static int verb_query_device_ex(struct ibv_context *context,
@@ -76,10 +77,11 @@ static int query_port(struct ibv_context *context, uint32_t port, void *attr, si
 	return error;
 }
 
-int(ibv_query_port)(struct ibv_context *context, uint8_t port_num,
-		    struct _compat_ibv_port_attr *port_attr)
+int own_ibv_query_port(struct ibv_context *context, uint8_t port_num,
+		       struct _compat_ibv_port_attr *port_attr)
 {
-	return VERB_ERRNO(__func__, query_port(context, port_num, port_attr, OLD_PORT_ATTR_SIZE));
+	return VERB_ERRNO("ibv_query_port",
+			  query_port(context, port_num, port_attr, OLD_PORT_ATTR_SIZE));
 }
 
 static int verb_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
@@ -88,21 +90,14 @@ static int verb_query_port(struct ibv_context *context, uint8_t port, struct ibv
 	return VERB_ERRNO("ibv_query_port", query_port(context, port, attr, size));
 }
 
-static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+int port_speed_from_attr(uint32_t port, const struct ibv_port_attr *attr, uint64_t *speed)
 {
 	/* By bit of active_width, and of active_speed in units of 100 Mbit/s. */
 	static const unsigned int lanes[] = { 1, 4, 8, 12, 2 };
 	static const unsigned int lane_speeds[] = { 25, 50, 100, 100, 140, 250, 500, 1000, 2000 };
-	unsigned int width_bit, speed_bit;
-	struct ibv_port_attr attr;
-	int error = query_port(context, port, &attr, sizeof(attr));
+	unsigned int width_bit = ffs(attr->active_width) - 1;
+	unsigned int speed_bit = ffs((int)(attr->active_speed_ex ?: attr->active_speed)) - 1;
 
-	if (error)
-		return error;
-	if (!speed)
-		return fail_null("port_speed");
-	width_bit = ffs(attr.active_width) - 1;
-	speed_bit = ffs((int)(attr.active_speed_ex ?: attr.active_speed)) - 1;
 	if (width_bit >= ARRAY_SIZE(lanes) || speed_bit >= ARRAY_SIZE(lane_speeds))
 		return fail(EOPNOTSUPP, "port %u reports no known active_width and active_speed",
 			    port);
@@ -110,9 +105,27 @@ static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t
 	return 0;
 }
 
-int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed)
+static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
-	return VERB_ERRNO(__func__, query_port_speed(context, port_num, port_speed));
+	struct ibv_port_attr attr;
+	int error = query_port(context, port, &attr, sizeof(attr));
+
+	if (error)
+		return error;
+	if (!speed)
+		return fail_null("port_speed");
+	/* Only the driver knows of bonding, or of a PCIe link that is slower than the port. */
+	if (!to_context(context)->device->software) {
+		error = uverbs_query_port_speed(context, port, speed);
+		if (error != -EOPNOTSUPP)
+			return error;
+	}
+	return port_speed_from_attr(port, &attr, speed);
+}
+
+int own_ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *port_speed)
+{
+	return VERB_ERRNO("ibv_query_port_speed", query_port_speed(context, port_num, port_speed));
 }
 
 int port_check(struct ibv_context *context, const char *field, uint32_t port,
@@ -236,9 +249,9 @@ static int query_gid(struct ibv_context *context, uint8_t port, int index, union
 	return error == -ENODATA ? 0 : error;
 }
 
-int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
+int own_ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
-	return VERB_MINUS_ONE(__func__, query_gid(context, port_num, index, gid));
+	return VERB_MINUS_ONE("ibv_query_gid", query_gid(context, port_num, index, gid));
 }
 
 static int check_gid_request(struct ibv_context *context, const void *entry, uint32_t flags,
@@ -272,18 +285,18 @@ static int query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t ind
 	return error;
 }
 
-int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
-		      struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+int own__ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+			  struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
 	return VERB_ERRNO("ibv_query_gid_ex",
 			  query_gid_ex(context, port_num, gid_index, entry, flags, entry_size));
 }
 
-static ssize_t query_gid_table(struct ibv_context *context, void *entries, size_t max_entries,
-			       uint32_t flags, size_t entry_size)
+ssize_t gid_table_read(struct ibv_context *context, void *entries, size_t max_entries,
+		       size_t entry_size)
 {
-	int error = check_gid_request(context, entries, flags, entry_size);
 	size_t count = 0;
+	int error = 0;
 
 	for (uint32_t port = 1; !error && port <= limits_of(context)->phys_port_cnt; port++) {
 		struct port_facts facts;
@@ -294,7 +307,7 @@ static ssize_t query_gid_table(struct ibv_context *context, void *entries, size_
 			error = gid_query(context, port, index, &entry);
 			if (error == -ENODATA)
 				error = 0;
-			else if (!error && count++ < max_entries)
+			else if (!error && count++ < max_entries && entries)
 				copy_sized((char *)entries + (count - 1) * entry_size, entry_size,
 					   &entry, sizeof(entry));
 		}
@@ -305,32 +318,41 @@ static ssize_t query_gid_table(struct ibv_context *context, void *entries, size_
 	return error ?: (ssize_t)count;
 }
 
-ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
-			     size_t max_entries, uint32_t flags, size_t entry_size)
+ssize_t own__ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				 size_t max_entries, uint32_t flags, size_t entry_size)
 {
 	return VERB_NEGATIVE("ibv_query_gid_table",
-			     query_gid_table(context, entries, max_entries, flags, entry_size));
+			     check_gid_request(context, entries, flags, entry_size)
+				     ?: gid_table_read(context, entries, max_entries, entry_size));
+}
+
+int pkey_check(struct ibv_context *context, uint32_t port, int index)
+{
+	struct port_facts facts;
+	int error = port_check(context, "port_num", port, &facts);
+
+	if (!error && (index < 0 || index >= facts.pkey_count))
+		return fail(EINVAL, "index is %d, outside the %u P_Key slots of port %u", index,
+			    facts.pkey_count, port);
+	return error;
 }
 
 static int query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	struct port_facts facts;
-	int error = context_check(context) ?: port_check(context, "port_num", port, &facts);
+	int error = context_check(context);
 
 	if (error)
 		return error;
 	TRACE("device=%s, port_num=%u, index=%d", context->device->name, port, index);
 	if (!pkey)
 		return fail_null("pkey");
-	if (index < 0 || index >= facts.pkey_count)
-		return fail(EINVAL, "index is %d, outside the %u P_Key slots of port %u", index,
-			    facts.pkey_count, port);
-	return OPERATE(context, query_pkey, context, port, index, pkey);
+	return pkey_check(context, port, index)
+		       ?: OPERATE(context, query_pkey, context, port, index, pkey);
 }
 
-int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+int own_ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	return VERB_MINUS_ONE(__func__, query_pkey(context, port_num, index, pkey));
+	return VERB_MINUS_ONE("ibv_query_pkey", query_pkey(context, port_num, index, pkey));
 }
 
 static int get_pkey_index(struct ibv_context *context, uint8_t port, __be16 wanted)
@@ -351,9 +373,9 @@ static int get_pkey_index(struct ibv_context *context, uint8_t port, __be16 want
 			       port);
 }
 
-int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+int own_ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
 {
-	return VERB_MINUS_ONE(__func__, get_pkey_index(context, port_num, pkey));
+	return VERB_MINUS_ONE("ibv_get_pkey_index", get_pkey_index(context, port_num, pkey));
 }
 
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)

@@ -46,12 +46,11 @@ static void drop_unused(struct ibv_qp_init_attr_ex *attr)
 	}
 }
 
-static int check_type(struct ibv_context *context, enum ibv_qp_type type)
+int qp_check_type(enum ibv_qp_type type)
 {
 	switch (type) {
 	case IBV_QPT_XRC_SEND:
 	case IBV_QPT_XRC_RECV:
-		return to_context(context)->ops->open_xrcd ? 0 : fail_unsupported(context, "XRC");
 	case IBV_QPT_RC:
 	case IBV_QPT_UC:
 	case IBV_QPT_UD:
@@ -88,7 +87,7 @@ static int check_objects(struct ibv_context *context, const struct ibv_qp_init_a
 	return error;
 }
 
-static int check_cap(struct ibv_context *context, const struct ibv_qp_cap *cap)
+int qp_check_cap(struct ibv_context *context, const struct ibv_qp_cap *cap)
 {
 	uint32_t max_inline = ((struct anyverbs_context *)context)->max_inline_data;
 	const struct ibv_device_attr *limits = limits_of(context);
@@ -96,20 +95,22 @@ static int check_cap(struct ibv_context *context, const struct ibv_qp_cap *cap)
 		const char *field;
 		uint32_t value;
 		uint32_t limit;
+		const char *key;
 	} sizes[] = {
-		{ "cap.max_send_wr", cap->max_send_wr, limits->max_qp_wr },
-		{ "cap.max_recv_wr", cap->max_recv_wr, limits->max_qp_wr },
-		{ "cap.max_send_sge", cap->max_send_sge, limits->max_sge },
-		{ "cap.max_recv_sge", cap->max_recv_sge, limits->max_sge },
-		{ "cap.max_inline_data", cap->max_inline_data, max_inline ?: UINT32_MAX },
+		{ "cap.max_send_wr", cap->max_send_wr, limits->max_qp_wr, "max_qp_wr" },
+		{ "cap.max_recv_wr", cap->max_recv_wr, limits->max_qp_wr, "max_qp_wr" },
+		{ "cap.max_send_sge", cap->max_send_sge, limits->max_sge, "max_sge" },
+		{ "cap.max_recv_sge", cap->max_recv_sge, limits->max_sge, "max_sge" },
+		{ "cap.max_inline_data", cap->max_inline_data, max_inline ?: UINT32_MAX,
+		  "max_inline_data" },
 	};
 	int error = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		TRACE("%s=%u", sizes[i].field, sizes[i].value);
 		error = error
-				?: anyverbs_check_limit(sizes[i].field, sizes[i].value,
-							sizes[i].limit);
+				?: limit_check(context, sizes[i].key, sizes[i].field,
+					       sizes[i].value, sizes[i].limit);
 	}
 	return error;
 }
@@ -128,7 +129,9 @@ static int check_init_attr(struct ibv_context *context, const struct ibv_qp_init
 		return fail_unsupported(context, "receive-side scaling");
 	if (attr->max_tso_header && !to_context(context)->limits.tso_caps.max_tso)
 		return fail_unsupported(context, "segmentation offload for max_tso_header");
-	return check_type(context, attr->qp_type) ?: check_objects(context, attr) ?: check_cap(context, &attr->cap);
+	if (attr->qp_type == IBV_QPT_XRC_SEND || attr->qp_type == IBV_QPT_XRC_RECV)
+		error = xrc_check(context);
+	return error ?: qp_check_type(attr->qp_type) ?: check_objects(context, attr) ?: qp_check_cap(context, &attr->cap);
 }
 
 static struct ibv_qp *qp_new(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
@@ -151,9 +154,6 @@ static struct ibv_qp *qp_new(struct ibv_context *context, const struct ibv_qp_in
 	pthread_cond_init(&qp->cond, NULL);
 
 	hidden = to_hidden_qp(qp);
-	pthread_mutex_init(&hidden->change_lock, NULL);
-	list_init(&hidden->groups);
-	list_init(&hidden->by_number);
 	hidden->sq_sig_all = attr->sq_sig_all;
 	hidden->extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	object_use(qp, attr->pd);
@@ -170,7 +170,7 @@ static struct ibv_qp *qp_finish(struct ibv_qp *qp, const struct ibv_qp_cap *cap,
 		TRACE("qp_num=%u", qp->qp_num);
 		pthread_mutex_lock(&state_lock);
 		to_hidden_qp(qp)->attr.cap = *cap;
-		list_append(qp_bucket(qp->context, qp->qp_num), &to_hidden_qp(qp)->by_number);
+		qp_number_add(qp);
 		pthread_mutex_unlock(&state_lock);
 	}
 	return object_finish(qp, error);
@@ -204,16 +204,17 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 static struct ibv_qp *create_basic_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *given)
 {
 	struct ibv_qp_init_attr_ex attr = { .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd };
+	int error = object_check(pd, KIND_PD, "pd");
 
-	if (!pd || !given)
-		return error_pointer(fail_null(pd ? "qp_init_attr" : "pd"));
+	if (error || !given)
+		return error_pointer(error ?: fail_null("qp_init_attr"));
 	memcpy(&attr, given, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
 	return create_qp(pd->context, &attr, &given->cap);
 }
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+struct ibv_qp *own_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-	return VERB_POINTER(__func__, create_basic_qp(pd, qp_init_attr));
+	return VERB_POINTER("ibv_create_qp", create_basic_qp(pd, qp_init_attr));
 }
 
 static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *given)
@@ -277,12 +278,12 @@ static struct ibv_qp *verb_open_qp(struct ibv_context *context, struct ibv_qp_op
 	return VERB_POINTER("ibv_open_qp", open_qp(context, attr));
 }
 
-struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+struct ibv_qp_ex *own_ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
 	if (qp && to_hidden_qp(qp)->extended && ((struct ibv_qp_ex *)qp)->wr_start)
 		return (struct ibv_qp_ex *)qp;
 	anyverbs_set_error(
-		__func__, qp ? EOPNOTSUPP : EINVAL, "%s",
+		"ibv_qp_to_qp_ex", qp ? EOPNOTSUPP : EINVAL, "%s",
 		qp ? "the QP was created without IBV_QP_INIT_ATTR_SEND_OPS_FLAGS, or cannot send"
 		   : "qp is NULL");
 	return NULL;
@@ -298,7 +299,7 @@ int qp_release(void *public)
 		return error;
 	async_events_settle(qp, &qp->mutex, &qp->cond, &qp->events_completed);
 	pthread_mutex_lock(&state_lock);
-	list_remove(&hidden->by_number);
+	qp_number_remove(qp);
 	free(hidden->error);
 	hidden->error = NULL;
 	pthread_mutex_unlock(&state_lock);
@@ -306,9 +307,9 @@ int qp_release(void *public)
 	return 0;
 }
 
-int ibv_destroy_qp(struct ibv_qp *qp)
+int own_ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return VERB_ERRNO(__func__, object_destroy(qp, KIND_QP, "qp"));
+	return VERB_ERRNO("ibv_destroy_qp", object_destroy(qp, KIND_QP, "qp"));
 }
 
 static int query_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint32_t flags)
@@ -332,9 +333,9 @@ static int query_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uin
 	return caps;
 }
 
-int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+int own_ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
-	long caps = VERB_NEGATIVE(__func__, query_data_in_order(qp, op, flags));
+	long caps = VERB_NEGATIVE("ibv_query_qp_data_in_order", query_data_in_order(qp, op, flags));
 
 	/* This verb has no value for failure, and promises nothing then. */
 	return caps < 0 ? 0 : (int)caps;
@@ -345,14 +346,16 @@ static int check_ece(struct ibv_qp *qp, const struct ibv_ece *ece)
 	return object_check(qp, KIND_QP, "qp") ?: ece ? 0 : fail_null("ece");
 }
 
-int ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+int own_ibv_set_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-	return VERB_ERRNO(__func__, check_ece(qp, ece) ?: OPERATE(qp->context, set_ece, qp, ece));
+	return VERB_ERRNO("ibv_set_ece",
+			  check_ece(qp, ece) ?: OPERATE(qp->context, set_ece, qp, ece));
 }
 
-int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
+int own_ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
 {
-	return VERB_ERRNO(__func__, check_ece(qp, ece) ?: OPERATE(qp->context, query_ece, qp, ece));
+	return VERB_ERRNO("ibv_query_ece",
+			  check_ece(qp, ece) ?: OPERATE(qp->context, query_ece, qp, ece));
 }
 
 void qp_install(struct verbs_context *verbs)

@@ -39,15 +39,31 @@ static int check_from(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 	return qp_check_transition(qp, attr, mask);
 }
 
+static int check_all(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	return check_from(qp, attr, mask, present_state(qp))
+		       ?: qp_check_values(qp->context, to_hidden_qp(qp)->attr.port_num, attr, mask);
+}
+
 static int modify_software(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	int error =
-		check_from(qp, attr, mask, present_state(qp)) ?: qp_check_values(qp, attr, mask);
+	int error = check_all(qp, attr, mask);
 
 	if (error)
 		return error;
 	reason_clear();
 	return OPERATE(qp->context, modify_qp, qp, attr, mask);
+}
+
+void qp_explain_error(struct ibv_context *context, const struct ibv_qp_attr *attr, int mask,
+		      int error)
+{
+	if (error == -EPERM && mask & IBV_QP_QKEY && attr->qkey & PRIVILEGED_QKEY)
+		anyverbs_fail(EPERM,
+			      "qkey is %#x, but a Q_Key with its top bit set needs CAP_NET_RAW",
+			      attr->qkey);
+	else if (mask & IBV_QP_AV)
+		address_explain(context, "ah_attr.", &attr->ah_attr, error);
 }
 
 /* Replaces the kernel's bare @error with its cause, where that can be found. */
@@ -57,19 +73,13 @@ static void explain_refusal(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mas
 
 	text_append(&original, "%s", reason_pending());
 	if (error == -EINVAL || error == -ENODATA || error == -ENODEV) {
-		int found = check_from(qp, attr, mask, present_state(qp))
-				    ?: qp_check_values(qp, attr, mask);
+		int found = check_all(qp, attr, mask);
 
 		if (found == -EINVAL || found == -ENODATA)
 			return;
 	}
 	anyverbs_fail(-error, "%s", original.text);
-	if (error == -EPERM && mask & IBV_QP_QKEY && attr->qkey & PRIVILEGED_QKEY)
-		anyverbs_fail(EPERM,
-			      "qkey is %#x, but a Q_Key with its top bit set needs CAP_NET_RAW",
-			      attr->qkey);
-	else if (mask & IBV_QP_AV)
-		address_explain(qp->context, "ah_attr.", &attr->ah_attr, error);
+	qp_explain_error(qp->context, attr, mask, error);
 }
 
 /*
@@ -135,18 +145,18 @@ static int modify_qp(struct ibv_qp *qp, const struct ibv_qp_attr *given, int mas
 		return fail(EINVAL, "qp_state is %d, but must be from IBV_QPS_RESET to IBV_QPS_ERR",
 			    attr.qp_state);
 
-	pthread_mutex_lock(&to_hidden_qp(qp)->change_lock);
+	change_lock(&to_hidden_qp(qp)->change_lock);
 	error = is_software(qp->context) ? modify_software(qp, &attr, mask)
 					 : modify_kernel(qp, &attr, mask);
 	if (!error)
 		remember(qp, &attr, mask);
-	pthread_mutex_unlock(&to_hidden_qp(qp)->change_lock);
+	change_unlock(&to_hidden_qp(qp)->change_lock);
 	return error;
 }
 
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+int own_ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	return VERB_ERRNO(__func__, modify_qp(qp, attr, attr_mask));
+	return VERB_ERRNO("ibv_modify_qp", modify_qp(qp, attr, attr_mask));
 }
 
 static int query_qp(struct ibv_qp *qp, struct ibv_qp_attr *result, int mask,
@@ -161,12 +171,12 @@ static int query_qp(struct ibv_qp *qp, struct ibv_qp_attr *result, int mask,
 		return fail_null("attr");
 	TRACE("attr_mask=%s",
 	      anyverbs_flag_names(ANYVERBS_NAMES_QP_ATTR_MASK, (unsigned int)mask).text);
-	pthread_mutex_lock(&to_hidden_qp(qp)->change_lock);
+	change_lock(&to_hidden_qp(qp)->change_lock);
 	error = ask_provider(qp, &attr, mask);
 	/* Stored only if it differs: other threads may be reading it to post. */
 	if (!error && mask & IBV_QP_STATE && qp->state != attr.qp_state)
 		qp->state = attr.qp_state;
-	pthread_mutex_unlock(&to_hidden_qp(qp)->change_lock);
+	change_unlock(&to_hidden_qp(qp)->change_lock);
 	if (error)
 		return error;
 
@@ -187,8 +197,8 @@ static int query_qp(struct ibv_qp *qp, struct ibv_qp_attr *result, int mask,
 	return 0;
 }
 
-int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
-		 struct ibv_qp_init_attr *init_attr)
+int own_ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
+		     struct ibv_qp_init_attr *init_attr)
 {
-	return VERB_ERRNO(__func__, query_qp(qp, attr, attr_mask, init_attr));
+	return VERB_ERRNO("ibv_query_qp", query_qp(qp, attr, attr_mask, init_attr));
 }

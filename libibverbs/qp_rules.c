@@ -205,17 +205,17 @@ static int check_mtu(struct ibv_context *context, uint8_t port, enum ibv_mtu mtu
 			mtu);
 	error = OPERATE(context, query_port, context, port, &attr);
 	if (!error && mtu > attr.max_mtu)
-		return fail(EINVAL, "path_mtu is %s, but the max_mtu of port %u is %s",
+		return fail(EINVAL, "path_mtu is %s, but the max_mtu of port %u is %s%s",
 			    anyverbs_name(ANYVERBS_NAMES_MTU, mtu), port,
-			    anyverbs_name(ANYVERBS_NAMES_MTU, attr.max_mtu));
+			    anyverbs_name(ANYVERBS_NAMES_MTU, attr.max_mtu),
+			    cite(context, "max_mtu", port).text);
 	return error;
 }
 
 /* The attributes that depend on the QP's port. */
-static int check_path(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask)
+static int check_path(struct ibv_context *context, uint8_t port, const struct ibv_qp_attr *attr,
+		      int mask)
 {
-	uint8_t port = mask & IBV_QP_PORT ? attr->port_num : to_hidden_qp(qp)->attr.port_num;
-	struct ibv_context *context = qp->context;
 	struct port_facts facts;
 	int error;
 
@@ -223,7 +223,9 @@ static int check_path(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, i
 	      (IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_ALT_PATH)))
 		return 0;
 	/* The port of a QP that was opened may have been set through another handle. */
-	if (!port && !(mask & IBV_QP_PORT))
+	if (mask & IBV_QP_PORT)
+		port = attr->port_num;
+	else if (!port)
 		port = mask & IBV_QP_AV ? attr->ah_attr.port_num : 1;
 	error = port_check(context, "port_num", port, &facts);
 	if (error)
@@ -246,17 +248,18 @@ static int check_path(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, i
 	return error;
 }
 
-int qp_check_values(const struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask)
+int qp_check_values(struct ibv_context *context, uint8_t port, const struct ibv_qp_attr *attr,
+		    int mask)
 {
-	const struct ibv_device_attr *limits = limits_of(qp->context);
-	int error = check_path(qp, attr, mask);
+	const struct ibv_device_attr *limits = limits_of(context);
+	int error = check_path(context, port, attr, mask);
 
 	if (!error && mask & IBV_QP_MAX_QP_RD_ATOMIC)
-		error = anyverbs_check_limit("max_rd_atomic", attr->max_rd_atomic,
-					     limits->max_qp_init_rd_atom);
+		error = limit_check(context, "max_qp_init_rd_atom", "max_rd_atomic",
+				    attr->max_rd_atomic, limits->max_qp_init_rd_atom);
 	if (!error && mask & IBV_QP_MAX_DEST_RD_ATOMIC)
-		error = anyverbs_check_limit("max_dest_rd_atomic", attr->max_dest_rd_atomic,
-					     limits->max_qp_rd_atom);
+		error = limit_check(context, "max_qp_rd_atom", "max_dest_rd_atomic",
+				    attr->max_dest_rd_atomic, limits->max_qp_rd_atom);
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
 		if (!error && mask & field->bit && field->limit)
 			error = anyverbs_check_limit(field->name, field_value(field, attr),

@@ -67,6 +67,9 @@ static struct anyverbs_text describe(const struct queue_words *words, const stru
 	case ANYVERBS_BAD_OPCODE:
 		text_append(&text, "opcode is %s (%d), which an %s QP cannot do on this device",
 			    opcode, (int)value, type);
+		if (qp && qp->qp_type == IBV_QPT_RC &&
+		    (value == IBV_WR_ATOMIC_CMP_AND_SWP || value == IBV_WR_ATOMIC_FETCH_AND_ADD))
+			text_append(&text, "%s", cite(qp->context, "atomic_cap", 0).text);
 		break;
 	case ANYVERBS_BAD_INLINE:
 		text_append(&text, "%s cannot have IBV_SEND_INLINE, which is for sends and writes",
@@ -75,6 +78,10 @@ static struct anyverbs_text describe(const struct queue_words *words, const stru
 	case ANYVERBS_MESSAGE_TOO_LONG:
 		text_append(&text, "the message has %" PRIu64 " bytes, but the limit is %" PRIu64,
 			    value, limit);
+		if (qp)
+			text_append(&text, "%s",
+				    cite(qp->context, "max_msg_sz", to_hidden_qp(qp)->attr.port_num)
+					    .text);
 		break;
 	case ANYVERBS_BAD_ATOMIC:
 		text_append(&text,
@@ -102,9 +109,13 @@ static int refuse(const struct queue_words *words, const void *public, const str
 		  enum anyverbs_refusal why, uint64_t value, uint64_t limit)
 {
 	int error = why == ANYVERBS_QUEUE_FULL || why == ANYVERBS_ONLY_UNSIGNALED ? ENOMEM : EINVAL;
+	struct anyverbs_text reason = object_name(public);
 
-	return anyverbs_set_error(words->verb, error, "%s: %s", object_name(public).text,
-				  describe(words, qp, why, value, limit).text);
+	text_append(&reason, ": %s", describe(words, qp, why, value, limit).text);
+	/* To top up a working receive queue until it is full loses nothing. */
+	if (why == ANYVERBS_QUEUE_FULL && words != &send_words && value)
+		return probe_refused(words->verb, error, reason.text);
+	return anyverbs_set_error(words->verb, error, "%s", reason.text);
 }
 
 int anyverbs_refuse_send(struct ibv_qp *qp, enum anyverbs_refusal why, uint64_t value,

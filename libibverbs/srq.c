@@ -3,7 +3,7 @@
 #include "libibverbs/core.h"
 
 struct hidden_srq {
-	pthread_mutex_t change_lock;
+	struct change_lock change_lock;
 	uint32_t max_wr;
 	struct object object;
 };
@@ -23,13 +23,23 @@ static int check_depth(struct ibv_context *context, const char *field, uint32_t 
 	if (!max_wr)
 		return fail(EINVAL, "%s is 0, but must be from 1 to %d", field,
 			    limits_of(context)->max_srq_wr);
-	return anyverbs_check_limit(field, max_wr, limits_of(context)->max_srq_wr);
+	return limit_check(context, "max_srq_wr", field, max_wr, limits_of(context)->max_srq_wr);
+}
+
+int srq_check_sizes(struct ibv_context *context, const struct ibv_srq_attr *attr)
+{
+	return check_depth(context, "attr.max_wr", attr->max_wr)
+		       ?: limit_check(context, "max_srq_sge", "attr.max_sge", attr->max_sge,
+				      limits_of(context)->max_srq_sge);
 }
 
 static int check_init_attr(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr)
 {
-	int error;
+	int error = feature_check(context, "max_srq", limits_of(context)->max_srq,
+				  "shared receive queues");
 
+	if (error)
+		return error;
 	if (!to_context(context)->ops->create_srq || !limits_of(context)->max_srq)
 		return fail_unsupported(context, "shared receive queues");
 	TRACE("srq_type=%s, attr.max_wr=%u, attr.max_sge=%u",
@@ -39,8 +49,8 @@ static int check_init_attr(struct ibv_context *context, const struct ibv_srq_ini
 		return fail_unsupported(context, "tag matching");
 	if ((unsigned int)attr->srq_type > IBV_SRQT_TM)
 		return fail(EINVAL, "srq_type is %d, which is none of IBV_SRQT_*", attr->srq_type);
-	if (attr->srq_type == IBV_SRQT_XRC && !to_context(context)->ops->open_xrcd)
-		return fail_unsupported(context, "XRC");
+	if (attr->srq_type == IBV_SRQT_XRC && xrc_check(context))
+		return -EOPNOTSUPP;
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD))
 		return fail(EINVAL, "comp_mask lacks IBV_SRQ_INIT_ATTR_PD");
 	error = check_comp_mask(attr->comp_mask, IBV_SRQ_INIT_ATTR_RESERVED - 1)
@@ -52,7 +62,7 @@ static int check_init_attr(struct ibv_context *context, const struct ibv_srq_ini
 		error = object_check_in(context, attr->xrcd, KIND_XRCD, "xrcd")
 				?: object_check_in(context, attr->cq, KIND_CQ, "cq");
 	}
-	return error ?: check_depth(context, "attr.max_wr", attr->attr.max_wr) ?: anyverbs_check_limit("attr.max_sge", attr->attr.max_sge, limits_of(context)->max_srq_sge);
+	return error ?: srq_check_sizes(context, &attr->attr);
 }
 
 /* Writes the real sizes to @sizes. */
@@ -76,7 +86,6 @@ static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_in
 	srq->cq = attr->cq;
 	pthread_mutex_init(&srq->ibv.mutex, NULL);
 	pthread_cond_init(&srq->ibv.cond, NULL);
-	pthread_mutex_init(&to_hidden(srq)->change_lock, NULL);
 	object_use(srq, attr->pd);
 	object_use(srq, attr->xrcd);
 	object_use(srq, attr->cq);
@@ -93,17 +102,18 @@ static struct ibv_srq *create_srq(struct ibv_context *context, struct ibv_srq_in
 static struct ibv_srq *create_basic_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *given)
 {
 	struct ibv_srq_init_attr_ex attr = { .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+	int error = object_check(pd, KIND_PD, "pd");
 
-	if (!pd || !given)
-		return error_pointer(fail_null(pd ? "srq_init_attr" : "pd"));
+	if (error || !given)
+		return error_pointer(error ?: fail_null("srq_init_attr"));
 	attr.srq_context = given->srq_context;
 	attr.attr = given->attr;
 	return create_srq(pd->context, &attr, &given->attr);
 }
 
-struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+struct ibv_srq *own_ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
-	return VERB_POINTER(__func__, create_basic_srq(pd, srq_init_attr));
+	return VERB_POINTER("ibv_create_srq", create_basic_srq(pd, srq_init_attr));
 }
 
 static struct ibv_srq *create_srq_ex(struct ibv_context *context,
@@ -131,11 +141,18 @@ static struct ibv_srq *verb_create_srq_ex(struct ibv_context *context,
 	return VERB_POINTER("ibv_create_srq_ex", create_srq_ex(context, attr));
 }
 
-static int check_modify(struct ibv_srq *srq, const struct ibv_srq_attr *attr, int mask)
+int srq_check_modify(struct ibv_context *context, uint32_t depth, const struct ibv_srq_attr *attr,
+		     int mask)
 {
-	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : to_hidden(srq)->max_wr;
+	bool resizes = limits_of(context)->device_cap_flags & IBV_DEVICE_SRQ_RESIZE;
 
-	if (mask & IBV_SRQ_MAX_WR && check_depth(srq->context, "max_wr", attr->max_wr))
+	if (mask & IBV_SRQ_MAX_WR)
+		depth = attr->max_wr;
+	/* Drivers answer this one with EINVAL. */
+	if (mask & IBV_SRQ_MAX_WR &&
+	    feature_check(context, "device_cap_flags", resizes, "IBV_DEVICE_SRQ_RESIZE"))
+		return -EINVAL;
+	if (mask & IBV_SRQ_MAX_WR && check_depth(context, "max_wr", attr->max_wr))
 		return -EINVAL;
 	if (mask & IBV_SRQ_LIMIT && attr->srq_limit > depth)
 		return fail(EINVAL, "srq_limit is %u, but the SRQ's max_wr is %u", attr->srq_limit,
@@ -161,20 +178,20 @@ static int modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 
 	/* A driver's queue may be deeper than it says, so the kernel is asked first. */
 	software = is_software(srq->context);
-	pthread_mutex_lock(&to_hidden(srq)->change_lock);
-	error = (software ? check_modify(srq, attr, mask) : 0)
+	change_lock(&to_hidden(srq)->change_lock);
+	error = (software ? srq_check_modify(srq->context, srq_depth(srq), attr, mask) : 0)
 			?: OPERATE(srq->context, modify_srq, srq, attr, mask);
 	if (error == -EINVAL && !software)
-		check_modify(srq, attr, mask);
+		srq_check_modify(srq->context, srq_depth(srq), attr, mask);
 	if (!error && mask & IBV_SRQ_MAX_WR)
 		to_hidden(srq)->max_wr = attr->max_wr;
-	pthread_mutex_unlock(&to_hidden(srq)->change_lock);
+	change_unlock(&to_hidden(srq)->change_lock);
 	return error;
 }
 
-int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+int own_ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-	return VERB_ERRNO(__func__, modify_srq(srq, srq_attr, srq_attr_mask));
+	return VERB_ERRNO("ibv_modify_srq", modify_srq(srq, srq_attr, srq_attr_mask));
 }
 
 static int query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
@@ -186,9 +203,9 @@ static int query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 	return attr ? OPERATE(srq->context, query_srq, srq, attr) : fail_null("srq_attr");
 }
 
-int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
+int own_ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr)
 {
-	return VERB_ERRNO(__func__, query_srq(srq, srq_attr));
+	return VERB_ERRNO("ibv_query_srq", query_srq(srq, srq_attr));
 }
 
 static int get_srq_num(struct anyverbs_srq *srq, uint32_t *srq_num)
@@ -220,9 +237,9 @@ int srq_release(void *public)
 	return error;
 }
 
-int ibv_destroy_srq(struct ibv_srq *srq)
+int own_ibv_destroy_srq(struct ibv_srq *srq)
 {
-	return VERB_ERRNO(__func__, object_destroy(srq, KIND_SRQ, "srq"));
+	return VERB_ERRNO("ibv_destroy_srq", object_destroy(srq, KIND_SRQ, "srq"));
 }
 
 void srq_install(struct verbs_context *verbs)

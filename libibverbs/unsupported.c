@@ -59,67 +59,67 @@ static int modify_rate_limit(struct ibv_qp *qp, struct ibv_qp_rate_limit_attr *a
 	return lacks("ibv_modify_qp_rate_limit", qp->context, "packet pacing");
 }
 
-struct ibv_dmah *ibv_alloc_dmah(struct ibv_context *context, struct ibv_dmah_init_attr *attr)
+struct ibv_dmah *own_ibv_alloc_dmah(struct ibv_context *context, struct ibv_dmah_init_attr *attr)
 {
-	return cannot_create(__func__, context, "DMA handles");
+	return cannot_create("ibv_alloc_dmah", context, "DMA handles");
 }
 
-int ibv_dealloc_dmah(struct ibv_dmah *dmah)
+int own_ibv_dealloc_dmah(struct ibv_dmah *dmah)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_dealloc_dmah");
 }
 
-int _ibv_query_comp_cntr_caps(struct ibv_context *context, struct ibv_comp_cntr_caps *caps,
-			      size_t caps_size)
+int own__ibv_query_comp_cntr_caps(struct ibv_context *context, struct ibv_comp_cntr_caps *caps,
+				  size_t caps_size)
 {
 	return lacks("ibv_query_comp_cntr_caps", context, "completion counters");
 }
 
-struct ibv_comp_cntr *ibv_create_comp_cntr(struct ibv_context *context,
-					   struct ibv_comp_cntr_init_attr *cc_attr)
+struct ibv_comp_cntr *own_ibv_create_comp_cntr(struct ibv_context *context,
+					       struct ibv_comp_cntr_init_attr *cc_attr)
 {
-	return cannot_create(__func__, context, "completion counters");
+	return cannot_create("ibv_create_comp_cntr", context, "completion counters");
 }
 
-int ibv_destroy_comp_cntr(struct ibv_comp_cntr *comp_cntr)
+int own_ibv_destroy_comp_cntr(struct ibv_comp_cntr *comp_cntr)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_destroy_comp_cntr");
 }
 
-int ibv_qp_attach_comp_cntr(struct ibv_qp *qp, struct ibv_comp_cntr *comp_cntr,
-			    struct ibv_qp_attach_comp_cntr_attr *attr)
+int own_ibv_qp_attach_comp_cntr(struct ibv_qp *qp, struct ibv_comp_cntr *comp_cntr,
+				struct ibv_qp_attach_comp_cntr_attr *attr)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_qp_attach_comp_cntr");
 }
 
-int ibv_set_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t value)
+int own_ibv_set_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t value)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_set_comp_cntr");
 }
 
-int ibv_set_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t value)
+int own_ibv_set_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t value)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_set_err_comp_cntr");
 }
 
-int ibv_inc_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t amount)
+int own_ibv_inc_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t amount)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_inc_comp_cntr");
 }
 
-int ibv_inc_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t amount)
+int own_ibv_inc_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t amount)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_inc_err_comp_cntr");
 }
 
-int ibv_read_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t *value)
+int own_ibv_read_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t *value)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_read_comp_cntr");
 }
 
-int ibv_read_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t *value)
+int own_ibv_read_err_comp_cntr(struct ibv_comp_cntr *comp_cntr, uint64_t *value)
 {
-	return no_such_object(__func__);
+	return no_such_object("ibv_read_err_comp_cntr");
 }
 
 /* The slots for using and destroying such objects stay empty, which the header handles. */

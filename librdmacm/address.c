@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <rdma/rdma_cma.h>
 
 #include "librdmacm/address.h"
+#include "util/route.h"
 
 socklen_t address_size(const union address *address)
 {
@@ -75,12 +75,29 @@ bool address_is_multicast(const union address *address)
 	return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_MULTICAST(&address->v6.sin6_addr);
 }
 
+bool address_is_link_local(const union address *address)
+{
+	return address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr);
+}
+
+uint32_t address_scope(const union address *address)
+{
+	return address_is_link_local(address) ? address->v6.sin6_scope_id : 0;
+}
+
+void address_set_scope(union address *address, uint32_t scope)
+{
+	if (address_is_link_local(address))
+		address->v6.sin6_scope_id = scope;
+}
+
 bool address_same_host(const union address *a, const union address *b)
 {
 	union ibv_gid first = address_to_gid(a), second = address_to_gid(b);
 
 	return a->any.sa_family == b->any.sa_family &&
-	       !memcmp(first.raw, second.raw, sizeof(first));
+	       !memcmp(first.raw, second.raw, sizeof(first)) &&
+	       (!address_scope(a) || !address_scope(b) || address_scope(a) == address_scope(b));
 }
 
 union address address_loopback(int family)
@@ -126,19 +143,12 @@ union address address_from_gid(const union ibv_gid *gid)
 
 int address_route_source(const union address *destination, union address *source)
 {
-	int fd = socket(destination->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	socklen_t size = sizeof(*source);
-	int error = 0;
+	struct sockaddr_storage found = { 0 };
+	int result = route_query_mtu(NULL, &destination->any, &found);
 
-	if (fd < 0)
-		return -errno;
-	*source = address_from(NULL);
-	if (connect(fd, &destination->any, address_size(destination)) ||
-	    getsockname(fd, &source->any, &size))
-		error = -errno;
-	close(fd);
+	*source = address_from((struct sockaddr *)&found);
 	address_set_port(source, 0);
-	return error;
+	return result < 0 ? result : 0;
 }
 
 struct address_text address_text(const union address *address)
@@ -146,10 +156,12 @@ struct address_text address_text(const union address *address)
 	union ibv_gid gid = address_to_gid(address);
 	bool v4 = address->any.sa_family == AF_INET;
 	struct address_text result;
-	char host[INET6_ADDRSTRLEN];
+	char host[INET6_ADDRSTRLEN], scope[12] = "";
 
 	inet_ntop(v4 ? AF_INET : AF_INET6, &gid.raw[v4 ? 12 : 0], host, sizeof(host));
-	snprintf(result.text, sizeof(result.text), v4 ? "%s:%u" : "[%s]:%u", host,
+	if (address_scope(address))
+		snprintf(scope, sizeof(scope), "%%%u", address_scope(address));
+	snprintf(result.text, sizeof(result.text), v4 ? "%s%s:%u" : "[%s%s]:%u", host, scope,
 		 address_port(address));
 	return result;
 }

@@ -17,7 +17,7 @@ union address {
 };
 
 struct address_text {
-	char text[64];
+	char text[80];
 };
 
 /* 0 for a family that is none of the three. */
@@ -34,7 +34,13 @@ bool address_is_wildcard(const union address *address);
 bool address_is_loopback(const union address *address);
 bool address_is_multicast(const union address *address);
 
-/* Compares family and host, and not the port. */
+/* The interface that a link-local address belongs to. 0 for another address, or if not known. */
+uint32_t address_scope(const union address *address);
+/* Does nothing to an address that is not link-local. */
+void address_set_scope(union address *address, uint32_t scope);
+bool address_is_link_local(const union address *address);
+
+/* Compares family, host, and the scopes if both are known; not the port. */
 bool address_same_host(const union address *a, const union address *b);
 
 union address address_loopback(int family);
@@ -46,7 +52,7 @@ union address address_from_gid(const union ibv_gid *gid);
 /* Asks the routing table which source reaches @destination. Nothing is sent. */
 int address_route_source(const union address *destination, union address *source);
 
-/* Such as "192.0.2.2:7471" or "[::1]:7471". */
+/* Such as "192.0.2.2:7471", "[::1]:7471" or "[fe80::1%2]:7471". */
 struct address_text address_text(const union address *address);
 
 #endif

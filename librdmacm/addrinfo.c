@@ -22,7 +22,7 @@ void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 	}
 }
 
-static bool store(struct sockaddr **place, socklen_t *length, const union address *address)
+static bool store_address(struct sockaddr **place, socklen_t *length, const union address *address)
 {
 	union address *copy;
 
@@ -38,7 +38,7 @@ static bool store(struct sockaddr **place, socklen_t *length, const union addres
 }
 
 /* Either of the QP type and the port space implies the other. */
-static void settle_service(struct rdma_addrinfo *info)
+static void default_service(struct rdma_addrinfo *info)
 {
 	bool datagram = info->ai_port_space == RDMA_PS_UDP || info->ai_port_space == RDMA_PS_IPOIB;
 
@@ -57,8 +57,8 @@ int cm_addrinfo_append(struct rdma_addrinfo **list, const struct rdma_addrinfo *
 {
 	struct rdma_addrinfo *info = calloc(1, sizeof(*info));
 
-	if (!info || !store(&info->ai_src_addr, &info->ai_src_len, source) ||
-	    !store(&info->ai_dst_addr, &info->ai_dst_len, destination)) {
+	if (!info || !store_address(&info->ai_src_addr, &info->ai_src_len, source) ||
+	    !store_address(&info->ai_dst_addr, &info->ai_dst_len, destination)) {
 		rdma_freeaddrinfo(info);
 		return -ENOMEM;
 	}
@@ -69,7 +69,7 @@ int cm_addrinfo_append(struct rdma_addrinfo **list, const struct rdma_addrinfo *
 	if (info->ai_dst_addr || info->ai_src_addr)
 		info->ai_family =
 			(info->ai_dst_addr ? info->ai_dst_addr : info->ai_src_addr)->sa_family;
-	settle_service(info);
+	default_service(info);
 	while (*list)
 		list = &(*list)->ai_next;
 	*list = info;
@@ -84,7 +84,7 @@ static union address to_infiniband(const union address *ip, const struct rdma_ad
 	struct rdma_addrinfo service = *hints;
 	uint16_t port = address_port(ip);
 
-	settle_service(&service);
+	default_service(&service);
 	address.ib.sib_family = AF_IB;
 	address.ib.sib_pkey = htons(0xffff);
 	address.ib.sib_scope_id = ip->v6.sin6_scope_id;
@@ -94,17 +94,18 @@ static union address to_infiniband(const union address *ip, const struct rdma_ad
 	return address;
 }
 
-static union address hinted(const struct sockaddr *address, socklen_t length)
+static union address hinted_address(const struct sockaddr *address, socklen_t length)
 {
 	return address_from(length ? address : NULL);
 }
 
-static int look_up(const char *node, const char *service, const struct rdma_addrinfo *hints,
-		   struct rdma_addrinfo **list)
+/* Returns an EAI_* code, as getaddrinfo() does. */
+static int query_resolver(const char *node, const char *service, const struct rdma_addrinfo *hints,
+			  struct rdma_addrinfo **list)
 {
 	bool passive = hints->ai_flags & RAI_PASSIVE;
 	bool infiniband = hints->ai_family == AF_IB && (hints->ai_flags & RAI_FAMILY);
-	union address source = hinted(hints->ai_src_addr, hints->ai_src_len);
+	union address source = hinted_address(hints->ai_src_addr, hints->ai_src_len);
 	struct addrinfo *found, query = { .ai_socktype = SOCK_STREAM };
 	int status;
 
@@ -132,11 +133,11 @@ static int look_up(const char *node, const char *service, const struct rdma_addr
 	return status;
 }
 
-int cm_addrinfo_errno(int status)
+static int errno_of_eai(int status)
 {
 	switch (status) {
 	case EAI_SYSTEM:
-		return errno;
+		return errno ?: EIO;
 	case EAI_MEMORY:
 		return ENOMEM;
 	case EAI_AGAIN:
@@ -150,22 +151,25 @@ int cm_addrinfo_errno(int status)
 }
 
 int cm_addrinfo_resolve(const char *node, const char *service, const struct rdma_addrinfo *hints,
-			struct rdma_addrinfo **result)
+			struct rdma_addrinfo **result, int *eai_code)
 {
-	union address source = hinted(hints->ai_src_addr, hints->ai_src_len);
-	union address destination = hinted(hints->ai_dst_addr, hints->ai_dst_len);
+	union address source = hinted_address(hints->ai_src_addr, hints->ai_src_len);
+	union address destination = hinted_address(hints->ai_dst_addr, hints->ai_dst_len);
 	struct rdma_addrinfo *list = NULL;
-	int status;
+	int status, error;
 
 	if (node || service)
-		status = look_up(node, service, hints, &list);
+		status = query_resolver(node, service, hints, &list);
 	else
 		status = cm_addrinfo_append(&list, hints, &source, &destination) ? EAI_MEMORY : 0;
-	if (status)
-		rdma_freeaddrinfo(list);
-	else
+	*eai_code = status;
+	if (!status) {
 		*result = list;
-	return status;
+		return 0;
+	}
+	error = -errno_of_eai(status);
+	rdma_freeaddrinfo(list);
+	return error;
 }
 
 int cm_addrinfo_check(const char *node, const char *service, const struct rdma_addrinfo *hints)
@@ -184,22 +188,33 @@ int cm_addrinfo_check(const char *node, const char *service, const struct rdma_a
 	return 0;
 }
 
+static int get_addrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
+			struct rdma_addrinfo **result, int *eai_code)
+{
+	static const struct rdma_addrinfo no_hints;
+	int error;
+
+	if (!result)
+		return cm_fail(EINVAL, "the place for the result is NULL");
+	error = cm_addrinfo_check(node, service, hints);
+	if (error)
+		return error;
+	if (hints && (hints->ai_flags & RAI_SA))
+		return cm_lookup_on_any_port(service, hints, result);
+	error = cm_addrinfo_resolve(node, service, hints ?: &no_hints, result, eai_code);
+	if (!error)
+		return 0;
+	return cm_fail(-error, "cannot resolve node \"%s\", service \"%s\": %s", node ?: "",
+		       service ?: "", gai_strerror(*eai_code));
+}
+
+/* A failure of the resolver gives its own code in place of -1. */
 int rdma_getaddrinfo(const char *node, const char *service, const struct rdma_addrinfo *hints,
 		     struct rdma_addrinfo **res)
 {
-	static const struct rdma_addrinfo no_hints;
-	int status;
+	int eai_code = 0, result;
 
 	cm_enter(__func__);
-	if (!res)
-		return cm_fail(EINVAL, "the place for the result is NULL");
-	if (cm_addrinfo_check(node, service, hints))
-		return -1;
-	if (hints && (hints->ai_flags & RAI_SA))
-		return cm_lookup_on_any_port(service, hints, res);
-	status = cm_addrinfo_resolve(node, service, hints ? hints : &no_hints, res);
-	if (status)
-		cm_fail(cm_addrinfo_errno(status), "cannot resolve node \"%s\", service \"%s\": %s",
-			node ? node : "", service ? service : "", gai_strerror(status));
-	return status;
+	result = cm_result(get_addrinfo(node, service, hints, res, &eai_code));
+	return eai_code ?: result;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Events: the work that each needs before the program sees it, and what a bad one means. */
 #include "librdmacm/cm.h"
-#include "librdmacm/soft/mad.h"
+#include "librdmacm/mad.h"
 
 #define EVENT_NAME(name) [RDMA_CM_EVENT_##name] = "RDMA_CM_EVENT_" #name
 
@@ -33,19 +33,19 @@ const char *rdma_event_str(enum rdma_cm_event_type event)
 	return (size_t)event < ARRAY_SIZE(names) ? names[event] : "UNKNOWN EVENT";
 }
 
-static const char *rejection_text(int reason)
+static const char *rej_text(int reason)
 {
 	switch (reason) {
-	case REJECT_TIMEOUT:
+	case REJ_TIMEOUT:
 		return "the peer gave up before the connection was made";
-	case REJECT_NO_SERVICE:
+	case REJ_INVALID_SERVICE_ID:
 		return "nobody listens on that port";
-	case REJECT_STALE:
+	case REJ_STALE_CONN:
 		return "the peer has another connection to this QP number";
-	case REJECT_BY_PROGRAM:
+	case REJ_CONSUMER_DEFINED:
 		return "the peer rejected the connection or closed its id, or it listens on "
 		       "another address or for another type of QP";
-	case REJECT_VENDOR_OPTION:
+	case REJ_VENDOR_OPTION_NOT_SUPPORTED:
 		return "the peer does not support the ECE options";
 	default:
 		return "the peer's connection manager refused the request";
@@ -66,14 +66,14 @@ static const char *status_text(const struct cm_event *event)
 	if (status < 0)
 		return strerror(-status);
 	if (event->public.event == RDMA_CM_EVENT_REJECTED)
-		return rejection_text(status);
-	return status == LOOKUP_NO_SERVICE ? rejection_text(REJECT_NO_SERVICE)
-					   : "the service rejected the request or closed its id, "
-					     "or its backlog is full";
+		return rej_text(status);
+	return status == SIDR_UNSUPPORTED ? rej_text(REJ_INVALID_SERVICE_ID)
+					  : "the service rejected the request or closed its id, "
+					    "or its backlog is full";
 }
 
 /* Leaves the reason of an event that reports a failure, and returns that as a call would. */
-static int explain(const struct cm_event *event)
+static int event_explain(const struct cm_event *event)
 {
 	union address peer = address_from(rdma_get_peer_addr(event->public.id));
 	int status = event->public.status;
@@ -87,13 +87,13 @@ static int explain(const struct cm_event *event)
 		       status_text(event));
 }
 
-static void turn_into(struct cm_event *event, enum rdma_cm_event_type type, int error)
+static void event_set_type(struct cm_event *event, enum rdma_cm_event_type type, int error)
 {
 	event->public.event = type;
 	event->public.status = error;
 }
 
-void cm_event_blame_last_error(struct cm_event *event)
+void cm_event_set_last_error(struct cm_event *event)
 {
 	size_t length = strnlen(anyverbs_last_error(), sizeof(event->private_data) - 1);
 
@@ -103,11 +103,11 @@ void cm_event_blame_last_error(struct cm_event *event)
 	event->cause = (const char *)event->private_data;
 }
 
-/* turn_into(), for a failure whose reason this thread has just left. */
-static void turn_into_last_error(struct cm_event *event, enum rdma_cm_event_type type)
+/* For an @error whose reason this thread has just left. */
+static void event_set_failed(struct cm_event *event, enum rdma_cm_event_type type, int error)
 {
-	turn_into(event, type, -errno);
-	cm_event_blame_last_error(event);
+	event_set_type(event, type, error);
+	cm_event_set_last_error(event);
 }
 
 static int prepare_request(struct cm_event *event)
@@ -116,8 +116,8 @@ static int prepare_request(struct cm_event *event)
 	int error = id->backend->query(id);
 
 	if (error)
-		return cm_refused(error,
-				  "find a device for a connection request, so it is rejected");
+		return cm_fail_action(error,
+				      "find a device for a connection request, so it is rejected");
 	id->public.context = event->owner->public.context;
 	id->remote_ece = event->ece;
 	if (!id_is_datagram(id)) {
@@ -128,21 +128,23 @@ static int prepare_request(struct cm_event *event)
 }
 
 /* With a QP of its own, the connecting side finishes the handshake here. */
-static void take_reply(struct cm_id *id, struct cm_event *event)
+static void prepare_response(struct cm_id *id, struct cm_event *event)
 {
 	int error;
 
 	id->remote_ece = event->ece;
 	if (!id->public.qp)
 		return;
-	if (cm_qp_connect(id, NULL)) {
-		turn_into_last_error(event, RDMA_CM_EVENT_CONNECT_ERROR);
-		id->backend->reject(id, REJECT_BY_PROGRAM, NULL, 0);
+	error = cm_qp_connect(id, NULL);
+	if (error) {
+		event_set_failed(event, RDMA_CM_EVENT_CONNECT_ERROR, error);
+		id->backend->reject(id, REJ_CONSUMER_DEFINED, NULL, 0);
 		cm_qp_stop(id);
 		return;
 	}
 	error = id->backend->accept(id, NULL);
-	turn_into(event, error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED, error);
+	event_set_type(event, error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED,
+		       error);
 	if (error) {
 		event->cause = "the peer went away after it had accepted";
 		cm_qp_stop(id);
@@ -154,13 +156,14 @@ static void update_route(struct cm_id *id, struct cm_event *event, enum rdma_cm_
 	int error = id->backend->query(id);
 
 	if (error)
-		turn_into(event, failure, error);
+		event_set_type(event, failure, error);
 }
 
 /* Fails if the program is not to see @event. */
-static int prepare(struct cm_event *event)
+static int event_prepare(struct cm_event *event)
 {
 	struct cm_id *id = to_id(event->public.id);
+	int error;
 
 	switch (event->public.event) {
 	case RDMA_CM_EVENT_CONNECT_REQUEST:
@@ -172,14 +175,14 @@ static int prepare(struct cm_event *event)
 		update_route(id, event, RDMA_CM_EVENT_ROUTE_ERROR);
 		break;
 	case RDMA_CM_EVENT_ADDR_ERROR:
-		if (id->stage == STAGE_ADDRESS)
-			id->stage = STAGE_BOUND;
+		if (id->state == ID_ADDR_QUERY)
+			id->state = ID_BOUND;
 		break;
 	case RDMA_CM_EVENT_ROUTE_ERROR:
-		id->stage = STAGE_ADDRESS;
+		id->state = ID_ADDR_QUERY;
 		break;
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
-		take_reply(id, event);
+		prepare_response(id, event);
 		break;
 	case RDMA_CM_EVENT_REJECTED:
 		cm_qp_stop(id);
@@ -190,13 +193,15 @@ static int prepare(struct cm_event *event)
 		id->ended = true;
 		break;
 	case RDMA_CM_EVENT_MULTICAST_JOIN:
-		if (cm_group_joined(event))
-			turn_into_last_error(event, RDMA_CM_EVENT_MULTICAST_ERROR);
+		error = cm_group_joined(event);
+		if (error)
+			event_set_failed(event, RDMA_CM_EVENT_MULTICAST_ERROR, error);
 		break;
 	case RDMA_CM_EVENT_ADDRINFO_RESOLVED:
 	case RDMA_CM_EVENT_ADDRINFO_ERROR:
-		if (cm_lookup_answered(event))
-			turn_into_last_error(event, RDMA_CM_EVENT_ADDRINFO_ERROR);
+		error = cm_lookup_complete(event);
+		if (error)
+			event_set_failed(event, RDMA_CM_EVENT_ADDRINFO_ERROR, error);
 		break;
 	default:
 		break;
@@ -204,93 +209,82 @@ static int prepare(struct cm_event *event)
 	return 0;
 }
 
-static void acknowledge(struct cm_event *event)
-{
-	cm_lock();
-	if (event->group)
-		cm_tally_acknowledge(&event->group->tally);
-	cm_tally_acknowledge(&event->owner->tally);
-	cm_unlock();
-	free(event);
-}
-
-static struct cm_event *next_event(struct cm_channel *channel)
+/* -EAGAIN and -EINTR are how a wait ends, and leave no reason. */
+static int event_next(struct cm_channel *channel, struct cm_event **event)
 {
 	for (;;) {
-		struct cm_event *event = cm_channel_take(channel);
-		int cancel_state, hidden;
+		int cancel_state, error = cm_channel_get_event(channel, event);
 
-		if (!event) {
-			/* These two are how a wait ends, and no failure to report. */
-			if (errno != EAGAIN && errno != EINTR)
-				cm_refused(-errno, "fetch an event");
-			return NULL;
-		}
+		if (error == -EAGAIN || error == -EINTR)
+			return error;
+		if (error == -ESHUTDOWN)
+			return cm_fail(EBADF, "the channel has been destroyed");
+		if (error)
+			return cm_fail_action(error, "fetch an event");
 		/* An event that is lost here would never be acknowledged. */
 		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-		hidden = prepare(event);
-		if (hidden) {
-			cm_id_destroy(to_id(event->public.id));
-			acknowledge(event);
+		error = event_prepare(*event);
+		if (error) {
+			cm_id_destroy(to_id((*event)->public.id));
+			cm_event_ack(&(*event)->public, NULL);
 		}
 		pthread_setcancelstate(cancel_state, NULL);
-		if (!hidden)
-			return event;
+		if (!error)
+			return 0;
 	}
+}
+
+static int event_get(struct cm_channel *channel, struct rdma_cm_event **result)
+{
+	struct cm_event *event;
+	int error;
+
+	if (!channel || !result)
+		return cm_fail(EINVAL, "the %s is NULL",
+			       channel ? "place for the event" : "channel");
+	error = cm_channel_check(channel) ?: event_next(channel, &event);
+	if (error)
+		return error;
+	event_explain(event);
+	*result = &event->public;
+	return 0;
 }
 
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	struct cm_event *next;
-
 	cm_enter(__func__);
-	if (!channel || !event)
-		return cm_fail(EINVAL, "the %s is NULL",
-			       channel ? "place for the event" : "channel");
-	if (to_channel(channel)->generation != cm_generation)
-		return cm_fail(EACCES, "this channel belongs to the parent process; create another "
-				       "after fork()");
-	next = next_event(to_channel(channel));
-	if (!next)
-		return -1;
-	explain(next);
-	*event = &next->public;
-	return 0;
+	return cm_result(event_get(to_channel(channel), event));
 }
 
-int rdma_ack_cm_event(struct rdma_cm_event *event)
+static int event_write(struct cm_id *id, enum rdma_cm_event_type type, int status, uint64_t arg)
 {
-	cm_enter(__func__);
+	struct cm_event *event;
+	int error;
+
+	if (type != RDMA_CM_EVENT_USER)
+		return cm_fail(EINVAL, "a program can write RDMA_CM_EVENT_USER, and not %s",
+			       rdma_event_str(type));
+	event = cm_event_new(id, type, status);
 	if (!event)
-		return cm_fail(EINVAL, "the event is NULL");
-	acknowledge(to_event(event));
-	return 0;
+		return cm_fail_action(-ENOMEM, "allocate the event");
+	event->public.param.arg = arg;
+	cm_lock();
+	error = cm_event_post_or_free(event);
+	cm_unlock();
+	return error ? cm_fail_action(error, "make the channel readable") : 0;
 }
 
 int rdma_write_cm_event(struct rdma_cm_id *id, enum rdma_cm_event_type event, int status,
 			uint64_t arg)
 {
-	struct cm_event *written;
-
-	if (cm_enter_id(__func__, id))
-		return -1;
-	if (event != RDMA_CM_EVENT_USER)
-		return cm_fail(EINVAL, "a program can write RDMA_CM_EVENT_USER, and not %s",
-			       rdma_event_str(event));
-	written = cm_event_new(to_id(id), event, status);
-	if (!written)
-		return cm_refused(-ENOMEM, "allocate the event");
-	written->public.param.arg = arg;
-	cm_lock();
-	cm_event_post(written);
-	cm_unlock();
-	return 0;
+	return cm_result(cm_enter_id(__func__, id) ?: event_write(to_id(id), event, status, arg));
 }
 
 void cm_drop_last_event(struct cm_id *id)
 {
 	if (id->synchronous && id->public.event) {
-		acknowledge(to_event(id->public.event));
+		/* The program may have acknowledged it. */
+		cm_event_ack(id->public.event, id);
 		id->public.event = NULL;
 	}
 }
@@ -298,14 +292,17 @@ void cm_drop_last_event(struct cm_id *id)
 int cm_complete(struct cm_id *id)
 {
 	struct cm_event *event;
+	int error;
 
 	cm_drop_last_event(id);
-	event = next_event(to_channel(id->public.channel));
-	if (!event)
-		return errno == EINTR || errno == EAGAIN ? cm_refused(-errno, "wait for the event")
-							 : -1;
+	error = event_next(to_channel(id->public.channel), &event);
+	if (error == -EINTR || error == -EAGAIN)
+		return cm_fail_action(error, "wait for the event");
+	if (error)
+		return error;
 	id->public.event = &event->public;
 	if (event->public.event == RDMA_CM_EVENT_DEVICE_REMOVAL)
-		return cm_fail(ENODEV, "the id's device was removed; destroy the id");
-	return explain(event);
+		return cm_fail(ENODEV, "%s; destroy the id",
+			       event->cause ?: "the id's device was removed");
+	return event_explain(event);
 }

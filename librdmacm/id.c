@@ -13,9 +13,17 @@ static struct cm_id *id_new(struct cm_channel *channel, enum rdma_port_space spa
 		id->public.ps = space;
 		id->public.qp_type = type;
 		id->generation = cm_generation;
+		list_init(&id->queued);
+		list_init(&id->unacked);
 		list_init(&id->groups);
 	}
 	return id;
+}
+
+static void set_backends(struct cm_id *id, unsigned int backends)
+{
+	id->backends = backends;
+	id->backend = cm_backend_last(backends);
 }
 
 struct cm_event *cm_request_new(struct cm_id *listener, const struct cm_backend *backend)
@@ -23,53 +31,65 @@ struct cm_event *cm_request_new(struct cm_id *listener, const struct cm_backend 
 	struct cm_channel *channel = to_channel(listener->public.channel);
 	struct cm_id *id = id_new(channel, listener->public.ps, listener->public.qp_type);
 	struct cm_event *event = cm_event_new(listener, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+	void *priv = calloc(1, backend->id_size);
 
-	if (!id || !event) {
+	if (!id || !event || !priv) {
 		free(id);
 		free(event);
+		free(priv);
 		return NULL;
 	}
 	channel->users++;
-	id->backend = backend;
-	id->stage = STAGE_REQUESTED;
+	set_backends(id, cm_backend_bit(backend));
+	id->priv[backend->index] = priv;
+	id->state = ID_REQ_RECEIVED;
 	event->public.id = &id->public;
 	event->public.listen_id = &listener->public;
 	return event;
 }
 
-static int open_backend(struct cm_id *id, const struct cm_backend *backend)
+static int add_backends(struct cm_id *id, const struct cm_channel *channel)
 {
-	int error = backend->open(id);
+	const struct cm_backend *backend;
 
-	if (!error) {
-		id->second = id->backend;
-		id->backend = backend;
+	for_each_backend(backend, channel->backends) {
+		int error;
+
+		id->priv[backend->index] = calloc(1, backend->id_size);
+		error = id->priv[backend->index] ? backend->create_id(id) : -ENOMEM;
+		/* After setuid() the kernel refuses the channel, which matters if it has devices.
+		 */
+		if (error == -EACCES && !(channel->with_devices & cm_backend_bit(backend)))
+			continue;
+		if (error)
+			return error;
+		set_backends(id, id->backends | cm_backend_bit(backend));
 	}
-	return error;
+	return 0;
 }
 
-/* Returns @channel with one more user, or a new one in place of NULL. */
-static struct cm_channel *hold_channel(struct cm_channel *channel)
+/* Counts one more user of *@channel, or puts a new channel in place of NULL. */
+static int hold_channel(struct cm_channel **channel)
 {
-	if (!channel)
-		return cm_channel_create();
-	if (channel->generation != cm_generation) {
-		cm_fail(EACCES, "this channel belongs to the parent process; create another after "
-				"fork()");
-		return NULL;
-	}
+	int error;
+
+	if (!*channel)
+		return cm_channel_create(channel);
+	error = cm_channel_check(*channel);
+	if (error)
+		return error;
 	cm_lock();
-	channel->users++;
+	(*channel)->users++;
 	cm_unlock();
-	return channel;
+	return 0;
 }
 
 int cm_id_create(struct rdma_event_channel *channel, struct rdma_cm_id **result, void *context,
 		 enum rdma_port_space space, enum ibv_qp_type type)
 {
-	struct cm_channel *held;
+	struct cm_channel *held = to_channel(channel);
 	struct cm_id *id;
-	int error = 0;
+	int error;
 
 	if (!result)
 		return cm_fail(EINVAL, "the place for the id is NULL");
@@ -79,23 +99,20 @@ int cm_id_create(struct rdma_event_channel *channel, struct rdma_cm_id **result,
 		type = IBV_QPT_RC;
 	else if (space != RDMA_PS_IB)
 		return cm_fail(EINVAL, "%#x is none of the RDMA_PS_* port spaces", space);
-	held = hold_channel(to_channel(channel));
-	if (!held)
-		return -1;
+	error = hold_channel(&held);
+	if (error)
+		return error;
 	id = id_new(held, space, type);
 	if (!id) {
 		cm_channel_release(held);
-		return cm_refused(-ENOMEM, "allocate an id");
+		return cm_fail_action(-ENOMEM, "allocate an id");
 	}
 	id->public.context = context;
 	id->synchronous = !channel;
-	if (held->kernel >= 0)
-		error = open_backend(id, &kernel_backend);
-	if (!error && held->software)
-		error = open_backend(id, &soft_backend);
+	error = add_backends(id, held);
 	if (error) {
 		cm_id_destroy(id);
-		return cm_refused(error, "create an id");
+		return cm_fail_action(error, "create an id");
 	}
 	*result = &id->public;
 	return 0;
@@ -105,40 +122,45 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 		   enum rdma_port_space ps)
 {
 	cm_enter(__func__);
-	return cm_id_create(channel, id, context, ps, IBV_QPT_RC);
+	return cm_result(cm_id_create(channel, id, context, ps, IBV_QPT_RC));
 }
 
 void cm_id_choose(struct cm_id *id, const struct cm_backend *backend)
 {
-	if (!id->second)
-		return;
-	(id->backend == backend ? id->second : id->backend)->close(id);
-	id->backend = backend;
-	id->second = NULL;
+	const struct cm_backend *other;
+
+	for_each_backend(other, id->backends & ~cm_backend_bit(backend)) {
+		other->destroy_id(id);
+		free(id->priv[other->index]);
+		id->priv[other->index] = NULL;
+	}
+	set_backends(id, cm_backend_bit(backend));
 }
 
 /* Never looks at the QP: programs destroy that with ibv_destroy_qp(), and leave the pointer. */
 void cm_id_destroy(struct cm_id *id)
 {
+	const struct cm_backend *backend;
+
 	cm_drop_last_event(id);
 	/* A child frees its copy, and the connection remains the parent's. */
 	if (id->generation == cm_generation) {
-		cm_lock();
-		cm_tally_close(&id->tally, "id", id);
-		cm_unlock();
-		if (id->backend)
-			id->backend->close(id);
-		if (id->second)
-			id->second->close(id);
-	} else {
-		free(id->soft);
+		cm_await_acks(id, NULL, &id->closing);
+		for_each_backend(backend, id->backends)
+			backend->destroy_id(id);
 	}
-	cm_lookup_abandon(id);
+	/* In a child, events may be left that point to the list. */
+	cm_lock();
+	list_remove(&id->unacked);
+	cm_unlock();
+	cm_lookup_cancel(id);
 	cm_channel_purge(id, NULL);
 	cm_groups_free(id);
 	cm_channel_release(to_channel(id->public.channel));
+	for (int i = 0; i < CM_BACKENDS; i++)
+		free(id->priv[i]);
 	free(id->request_qp);
-	free(id->prefix);
+	free(id->connect_data);
 	free(id);
 }
 
@@ -146,63 +168,62 @@ int rdma_destroy_id(struct rdma_cm_id *id)
 {
 	cm_enter(__func__);
 	if (!id)
-		return cm_fail(EINVAL, "the id is NULL");
+		return cm_result(cm_fail(EINVAL, "the id is NULL"));
 	cm_id_destroy(to_id(id));
 	return 0;
 }
 
 int cm_id_migrate(struct cm_id *id, struct cm_channel *channel)
 {
-	struct cm_channel *held = hold_channel(channel);
-	int error;
+	struct cm_channel *held = channel;
+	int error = hold_channel(&held);
 
-	if (!held)
-		return -1;
-	error = cm_channel_adopt(held, id);
+	if (error)
+		return error;
+	error = cm_channel_move_id(held, id);
 	cm_channel_release(held);
 	if (error)
-		return cm_refused(error, "move the id");
+		return cm_fail_action(error, "move the id");
 	cm_drop_last_event(id);
 	id->synchronous = !channel;
 	return 0;
 }
 
-int rdma_migrate_id(struct rdma_cm_id *public, struct rdma_event_channel *channel)
+static int migrate_when_acked(struct cm_id *id, struct rdma_event_channel *channel)
 {
-	struct cm_id *id = to_id(public);
-
-	if (cm_enter_id(__func__, public))
-		return -1;
 	if (id->synchronous && !channel)
 		return cm_fail(EINVAL, "the id is synchronous already");
-	if (!id->synchronous) {
-		cm_lock();
-		cm_tally_await(&id->tally, "id", id);
-		cm_unlock();
-	}
+	if (!id->synchronous)
+		cm_await_acks(id, NULL, NULL);
 	return cm_id_migrate(id, to_channel(channel));
 }
 
-int cm_id_out_of_turn(const struct cm_id *id, const char *needs)
+int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *channel)
 {
-	static const char *const stages[] = {
-		[STAGE_IDLE] = "has no address yet",
-		[STAGE_BOUND] = "is bound to a local address",
-		[STAGE_LISTENING] = "is listening",
-		[STAGE_ADDRESS] = "has been given to rdma_resolve_addr()",
-		[STAGE_ROUTE] = "has been given to rdma_resolve_route()",
-		[STAGE_CONNECTING] = "has been given to rdma_connect()",
-		[STAGE_REQUESTED] = "came with a connection request",
-	};
-
-	return cm_fail(EINVAL, "this needs %s, and the id %s", needs, stages[id->stage]);
+	return cm_result(cm_enter_id(__func__, id) ?: migrate_when_acked(to_id(id), channel));
 }
 
-int cm_id_advance(struct cm_id *id, enum cm_stage from, enum cm_stage to, const char *needs)
+int cm_id_wrong_state(const struct cm_id *id, const char *needs)
 {
-	if (id->stage != from)
-		return cm_id_out_of_turn(id, needs);
-	id->stage = to;
+	static const char *const states[] = {
+		[ID_IDLE] = "has no address yet",
+		[ID_BOUND] = "is bound to a local address",
+		[ID_LISTENING] = "is listening",
+		[ID_ADDR_QUERY] = "has been given to rdma_resolve_addr()",
+		[ID_ROUTE_QUERY] = "has been given to rdma_resolve_route()",
+		[ID_CONNECTING] = "has been given to rdma_connect()",
+		[ID_REQ_RECEIVED] = "came with a connection request",
+	};
+
+	return cm_fail(EINVAL, "this needs %s, and the id %s", needs, states[id->state]);
+}
+
+int cm_id_change_state(struct cm_id *id, enum cm_id_state from, enum cm_id_state to,
+		       const char *needs)
+{
+	if (id->state != from)
+		return cm_id_wrong_state(id, needs);
+	id->state = to;
 	return 0;
 }
 
@@ -228,45 +249,47 @@ static int check_id_option(const struct cm_id *id, int name, const void *value, 
 			       size);
 	if (name == RDMA_OPTION_ID_ACK_TIMEOUT && type != IBV_QPT_RC && type != IBV_QPT_XRC_SEND)
 		return cm_fail(EINVAL, "RDMA_OPTION_ID_ACK_TIMEOUT is for reliable connections");
-	if (name == RDMA_OPTION_ID_AFONLY && id->stage > STAGE_BOUND)
-		return cm_id_out_of_turn(id, "an id that is at most bound");
-	if (name == RDMA_OPTION_ID_REUSEADDR && id->stage != STAGE_IDLE &&
-	    (id->stage == STAGE_LISTENING || !memcmp(value, &(int){ 0 }, sizeof(int))))
-		return cm_id_out_of_turn(id, "an id that is not bound");
+	if (name == RDMA_OPTION_ID_AFONLY && id->state > ID_BOUND)
+		return cm_id_wrong_state(id, "an id that is at most bound");
+	if (name == RDMA_OPTION_ID_REUSEADDR && id->state != ID_IDLE &&
+	    (id->state == ID_LISTENING || !memcmp(value, &(int){ 0 }, sizeof(int))))
+		return cm_id_wrong_state(id, "an id that is not bound");
 	return 0;
 }
 
-int rdma_set_option(struct rdma_cm_id *public, int level, int optname, void *optval, size_t optlen)
+int cm_id_set_option(struct cm_id *id, int level, int name, const void *value, size_t size)
 {
-	bool path = level == RDMA_OPTION_IB && optname == RDMA_OPTION_IB_PATH;
-	struct cm_id *id = to_id(public);
-	int error;
+	bool path = level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH;
+	const struct cm_backend *backend;
+	int error = 0;
 
-	if (cm_enter_id(__func__, public))
-		return -1;
-	if (!optval && optlen)
+	if (!value && size)
 		return cm_fail(EFAULT, "the value is NULL");
-	if (level == RDMA_OPTION_ID && check_id_option(id, optname, optval, optlen))
-		return -1;
-	if (path && cm_id_advance(id, STAGE_ADDRESS, STAGE_ROUTE, "a resolved address"))
-		return -1;
-	if (id->second) {
-		error = id->second->set_option(id, level, optname, optval, optlen);
-		if (error)
-			goto refused;
-	}
-	error = id->backend->set_option(id, level, optname, optval, optlen);
+	if (level == RDMA_OPTION_ID)
+		error = check_id_option(id, name, value, size);
+	else if (path)
+		error = cm_id_change_state(id, ID_ADDR_QUERY, ID_ROUTE_QUERY, "a resolved address");
+	if (error)
+		return error;
+	for_each_backend(backend, id->backends)
+		error = error ?: backend->set_option(id, level, name, value, size);
 	if (!error)
 		return 0;
-refused:
 	if (path)
-		id->stage = STAGE_ADDRESS;
+		id->state = ID_ADDR_QUERY;
 	if (error == -ENOSYS)
-		return cm_fail(ENOSYS, "level %d has no option %d", level, optname);
+		return cm_fail(ENOSYS, "level %d has no option %d", level, name);
 	if (path && error == -EINVAL)
 		return cm_fail(EINVAL, "the value must be whole struct ibv_path_data, one of them "
 				       "flagged as GMP, primary and bidirectional");
-	return cm_refused(error, "set the option");
+	return cm_fail_action(error, "set the option");
+}
+
+int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval, size_t optlen)
+{
+	int error = cm_enter_id(__func__, id);
+
+	return cm_result(error ?: cm_id_set_option(to_id(id), level, optname, optval, optlen));
 }
 
 __be16 rdma_get_src_port(struct rdma_cm_id *id)

@@ -51,17 +51,17 @@ static struct cm_lookup *lookup_new(struct cm_id *id, const char *node, const ch
 	return NULL;
 }
 
-static void *resolve(void *argument)
+static void *lookup_thread(void *argument)
 {
 	struct cm_lookup *lookup = argument;
 	struct cm_event *event = lookup->event;
-	int status =
-		cm_addrinfo_resolve(lookup->node, lookup->service, &lookup->hints, &lookup->result);
+	int eai_code, error = cm_addrinfo_resolve(lookup->node, lookup->service, &lookup->hints,
+						  &lookup->result, &eai_code);
 
-	if (status) {
+	if (error) {
 		event->public.event = RDMA_CM_EVENT_ADDRINFO_ERROR;
-		event->public.status = -cm_addrinfo_errno(status);
-		event->cause = gai_strerror(status);
+		event->public.status = error;
+		event->cause = gai_strerror(eai_code);
 	}
 	cm_lock();
 	if (lookup->id) {
@@ -74,7 +74,7 @@ static void *resolve(void *argument)
 	return NULL;
 }
 
-void cm_lookup_abandon(struct cm_id *id)
+void cm_lookup_cancel(struct cm_id *id)
 {
 	struct cm_lookup *lookup = id->lookup;
 
@@ -97,42 +97,60 @@ static bool is_infiniband(struct ibv_context *context, uint8_t port)
 	       attributes.link_layer == IBV_LINK_LAYER_INFINIBAND;
 }
 
-static int start(struct cm_lookup *lookup)
+static int lookup_start(struct cm_lookup *lookup)
 {
+	const struct cm_backend *backend = lookup->id->backend;
+	pthread_t thread;
+	int error;
+
 	if (lookup->hints.ai_flags & RAI_SA)
-		return kernel_resolve_service(lookup->id, lookup->service);
+		return backend->resolve_service
+			       ? backend->resolve_service(lookup->id, lookup->service)
+			       : -EOPNOTSUPP;
 	lookup->event = cm_event_new(lookup->id, RDMA_CM_EVENT_ADDRINFO_RESOLVED, 0);
-	return lookup->event ? cm_start_thread(resolve, lookup) : -ENOMEM;
+	error = lookup->event ? cm_start_thread(lookup_thread, lookup, &thread) : -ENOMEM;
+	if (!error)
+		pthread_detach(thread);
+	return error;
 }
 
-int rdma_resolve_addrinfo(struct rdma_cm_id *public, const char *node, const char *service,
+static int lookup_resolve(struct cm_id *id, const char *node, const char *service,
 			  const struct rdma_addrinfo *hints)
 {
-	struct cm_id *id = to_id(public);
 	struct cm_lookup *before;
 	bool synchronous;
 	int error;
 
-	if (cm_enter_id(__func__, public) || cm_addrinfo_check(node, service, hints))
-		return -1;
+	error = cm_addrinfo_check(node, service, hints);
+	if (error)
+		return error;
 	before = id->lookup;
 	if (before && before->pending)
 		return cm_fail(EBUSY, "the event of the id's last lookup has not been fetched");
-	if (hints && (hints->ai_flags & RAI_SA) && !is_infiniband(public->verbs, public->port_num))
+	if (hints && (hints->ai_flags & RAI_SA) &&
+	    !is_infiniband(id->public.verbs, id->public.port_num))
 		return cm_fail(EINVAL, "RAI_SA needs an id that is bound to an InfiniBand port");
 	synchronous = id->synchronous;
 	id->lookup = lookup_new(id, node, service, hints);
-	error = id->lookup ? start(id->lookup) : -ENOMEM;
+	error = id->lookup ? lookup_start(id->lookup) : -ENOMEM;
 	if (error) {
 		lookup_free(id->lookup);
 		id->lookup = before;
-		return cm_refused(error, "start the lookup");
+		return cm_fail_action(error, "start the lookup");
 	}
 	lookup_free(before);
 	return synchronous ? cm_complete(id) : 0;
 }
 
-int cm_lookup_answered(struct cm_event *event)
+int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
+			  const struct rdma_addrinfo *hints)
+{
+	int error = cm_enter_id(__func__, id);
+
+	return cm_result(error ?: lookup_resolve(to_id(id), node, service, hints));
+}
+
+int cm_lookup_complete(struct cm_event *event)
 {
 	struct cm_lookup *lookup = event->owner->lookup;
 	int error;
@@ -140,8 +158,9 @@ int cm_lookup_answered(struct cm_event *event)
 	lookup->pending = false;
 	if (event->public.status || !(lookup->hints.ai_flags & RAI_SA))
 		return 0;
-	error = kernel_query_services(event->owner, &lookup->hints, &lookup->result);
-	return error ? cm_refused(error, "fetch the service's records") : 0;
+	error = event->owner->backend->query_services(event->owner, &lookup->hints,
+						      &lookup->result);
+	return error ? cm_fail_action(error, "fetch the service's records") : 0;
 }
 
 static int copy_result(const struct cm_lookup *lookup, struct rdma_addrinfo **result)
@@ -154,69 +173,76 @@ static int copy_result(const struct cm_lookup *lookup, struct rdma_addrinfo **re
 
 		if (cm_addrinfo_append(&list, info, &source, &destination)) {
 			rdma_freeaddrinfo(list);
-			return cm_refused(-ENOMEM, "copy the addresses");
+			return cm_fail_action(-ENOMEM, "copy the addresses");
 		}
 	}
 	*result = list;
 	return 0;
 }
 
-int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)
+static int lookup_query(struct cm_id *id, struct rdma_addrinfo **info)
 {
 	const struct cm_lookup *lookup;
 
-	if (cm_enter_id(__func__, id))
-		return -1;
 	if (!info)
 		return cm_fail(EINVAL, "the place for the result is NULL");
-	lookup = to_id(id)->lookup;
+	lookup = id->lookup;
 	if (!lookup || lookup->pending || !lookup->result)
 		return cm_fail(ENOENT, "the id has had no RDMA_CM_EVENT_ADDRINFO_RESOLVED");
 	return copy_result(lookup, info);
 }
 
-static int ask_through(struct ibv_context *context, uint8_t port, const char *service,
-		       const struct rdma_addrinfo *hints, struct rdma_addrinfo **result)
+int rdma_query_addrinfo(struct rdma_cm_id *id, struct rdma_addrinfo **info)
+{
+	return cm_result(cm_enter_id(__func__, id) ?: lookup_query(to_id(id), info));
+}
+
+static int lookup_on_port(struct ibv_context *context, uint8_t port, const char *service,
+			  const struct rdma_addrinfo *hints, struct rdma_addrinfo **result)
 {
 	struct sockaddr_ib local = { .sib_family = AF_IB, .sib_pkey = htons(0xffff) };
 	struct rdma_cm_id *id;
 	union ibv_gid gid;
-	int failed, error;
+	int cancel_state, error;
 
-	if (ibv_query_gid(context, port, 0, &gid) || rdma_create_id(NULL, &id, NULL, RDMA_PS_IB))
-		return -1;
+	if (ibv_query_gid(context, port, 0, &gid))
+		return cm_fail_verb(errno);
+	error = cm_id_create(NULL, &id, NULL, RDMA_PS_IB, IBV_QPT_RC);
+	if (error)
+		return error;
 	memcpy(&local.sib_addr, gid.raw, sizeof(gid));
-	failed = rdma_bind_addr(id, (struct sockaddr *)&local) ||
-		 rdma_resolve_addrinfo(id, NULL, service, hints) || rdma_query_addrinfo(id, result);
-	error = errno;
-	rdma_destroy_id(id);
-	errno = error;
-	return failed ? -1 : 0;
+	error = cm_bind_addr(to_id(id), (struct sockaddr *)&local);
+	/* The wait is bounded by the kernel, and a thread cancelled in it would leave the id. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	error = error ?: lookup_resolve(to_id(id), NULL, service, hints);
+	pthread_setcancelstate(cancel_state, NULL);
+	error = error ?: lookup_query(to_id(id), result);
+	cm_id_destroy(to_id(id));
+	return error;
 }
 
 int cm_lookup_on_any_port(const char *service, const struct rdma_addrinfo *hints,
 			  struct rdma_addrinfo **result)
 {
-	struct ibv_context **contexts = rdma_get_devices(NULL);
+	struct ibv_context **contexts;
+	int count = cm_devices_open_all(&contexts), error = -ENODEV;
 	bool asked = false;
-	int failed = -1;
 
-	if (!contexts)
-		return -1;
-	for (struct ibv_context **context = contexts; *context && failed; context++) {
+	if (count < 0)
+		return count;
+	for (int i = 0; i < count && error; i++) {
 		struct ibv_device_attr device;
 
-		if (ibv_query_device(*context, &device))
+		if (ibv_query_device(contexts[i], &device))
 			continue;
-		for (int port = 1; port <= device.phys_port_cnt && failed; port++) {
-			if (is_infiniband(*context, port)) {
+		for (int port = 1; port <= device.phys_port_cnt && error; port++) {
+			if (is_infiniband(contexts[i], port)) {
 				asked = true;
-				failed = ask_through(*context, port, service, hints, result);
+				error = lookup_on_port(contexts[i], port, service, hints, result);
 			}
 		}
 	}
-	rdma_free_devices(contexts);
-	cm_enter("rdma_getaddrinfo");
-	return asked ? failed
+	free(contexts);
+	return asked ? error
 		     : cm_fail(ENODEV, "RAI_SA needs an InfiniBand port, and there is none");
 }

@@ -3,65 +3,74 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "librdmacm/cm.h"
-
-#define PATIENCE_SECONDS 1
+#include "librdmacm/loop.h"
 
 unsigned int cm_generation;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t acknowledged = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static _Thread_local int cancel_state;
+static _Thread_local volatile bool locked_here;
 static _Thread_local const char *current_verb = "librdmacm";
+static _Thread_local struct {
+	int error;
+	char text[256];
+} known_cause;
 
 void cm_lock(void)
 {
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	locked_here = true;
 	pthread_mutex_lock(&lock);
 }
 
 void cm_unlock(void)
 {
 	pthread_mutex_unlock(&lock);
+	locked_here = false;
 	pthread_setcancelstate(cancel_state, NULL);
 }
 
-void cm_tally_await(const struct cm_tally *tally, const char *what, const void *object)
+bool cm_is_locked_here(void)
 {
-	struct timespec deadline;
-	int late = 0;
-
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += PATIENCE_SECONDS;
-	while (tally->unacknowledged && !late)
-		late = pthread_cond_timedwait(&acknowledged, &lock, &deadline);
-	if (tally->unacknowledged)
-		anyverbs_log(ANYVERBS_LOG_WARN,
-			     "%s: waiting for rdma_ack_cm_event(): %s %p has %u unacknowledged",
-			     current_verb, what, object, tally->unacknowledged);
-	while (tally->unacknowledged)
-		pthread_cond_wait(&acknowledged, &lock);
+	return locked_here;
 }
 
-void cm_tally_close(struct cm_tally *tally, const char *what, const void *object)
+void cm_wait(void)
 {
-	tally->closing = true;
-	cm_tally_await(tally, what, object);
+	pthread_cond_wait(&changed, &lock);
 }
 
-void cm_tally_acknowledge(struct cm_tally *tally)
+bool cm_wait_cancellable(const struct timespec *deadline)
 {
-	if (!--tally->unacknowledged)
-		pthread_cond_broadcast(&acknowledged);
+	int late;
+
+	pthread_setcancelstate(cancel_state, NULL);
+	late = deadline ? pthread_cond_timedwait(&changed, &lock, deadline)
+			: pthread_cond_wait(&changed, &lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	return !late;
+}
+
+void cm_wake_waiters(void)
+{
+	pthread_cond_broadcast(&changed);
 }
 
 static void start_child(void)
 {
+	const struct cm_backend *backend;
+
 	cm_generation++;
-	pthread_cond_init(&acknowledged, NULL);
-	soft_forget();
+	pthread_cond_init(&changed, NULL);
+	for_each_backend(backend, CM_ALL_BACKENDS)
+		if (backend->after_fork)
+			backend->after_fork();
+	loop_reset();
 	cm_unlock();
 }
 
@@ -70,31 +79,34 @@ static void add_fork_handlers(void)
 	pthread_atfork(cm_lock, cm_unlock, start_child);
 }
 
-void cm_watch_forks(void)
+void cm_register_atfork(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, add_fork_handlers);
 }
 
-int cm_start_thread(void *(*run)(void *), void *argument)
+int cm_start_thread(void *(*run)(void *), void *argument, pthread_t *thread)
 {
 	sigset_t all, before;
-	pthread_t thread;
 	int error;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&thread, NULL, run, argument);
+	error = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (!error)
-		pthread_detach(thread);
 	return -error;
 }
 
 void cm_enter(const char *verb)
 {
 	current_verb = verb;
+	known_cause.error = 0;
+}
+
+const char *cm_current_verb(void)
+{
+	return current_verb;
 }
 
 int cm_enter_id(const char *verb, struct rdma_cm_id *id)
@@ -110,27 +122,42 @@ int cm_enter_id(const char *verb, struct rdma_cm_id *id)
 
 int cm_fail(int error, const char *format, ...)
 {
+	bool known = error == known_cause.error && known_cause.text[0];
+	struct anyverbs_text reason;
 	va_list arguments;
 
 	va_start(arguments, format);
-	anyverbs_set_errorv(current_verb, error, format, arguments);
+	vsnprintf(reason.text, sizeof(reason.text), format, arguments);
 	va_end(arguments);
-	return -1;
+	anyverbs_set_error(current_verb, error, "%s%s%s", reason.text, known ? "; " : "",
+			   known ? known_cause.text : "");
+	return -error;
 }
 
-int cm_refused(int error, const char *action)
+int cm_set_cause(int error, const char *cause)
 {
-	if (error == -EACCES)
+	known_cause.error = error;
+	snprintf(known_cause.text, sizeof(known_cause.text), "%s", cause);
+	return -error;
+}
+
+int cm_fail_action(int error, const char *action)
+{
+	if (error == -EACCES && known_cause.error != EACCES)
 		return cm_fail(EACCES,
 			       "cannot %s: permission denied; the kernel refuses a channel that "
 			       "was created before the process changed its user or privileges",
+			       action);
+	if (error == -EBADF)
+		return cm_fail(EBADF,
+			       "cannot %s: the program has closed a descriptor of the library's",
 			       action);
 	if (error == -ENXIO)
 		return cm_fail(ENXIO, "cannot %s: the id's device was removed", action);
 	return cm_fail(-error, "cannot %s: %s", action, strerror(-error));
 }
 
-int cm_verb_failed(int error)
+int cm_fail_verb(int error)
 {
 	return cm_fail(error, "%s", anyverbs_last_error());
 }

@@ -2,14 +2,14 @@
 /* Binding, resolving and listening: where an address chooses the id's back end. */
 #include "librdmacm/cm.h"
 
-/* How often to draw a port for a wildcard before giving up on one that both back ends have free. */
-#define PORT_DRAWS 32
+/* How many ephemeral ports a wildcard tries, for one that every back end has free. */
+#define MAX_PORT_TRIES 32
 
-static int check_family(const union address *address, const char *which, int error)
+static int check_family(const union address *address, const char *which)
 {
 	if (address_size(address))
 		return 0;
-	return cm_fail(error,
+	return cm_fail(EINVAL,
 		       "the %s is NULL, or its family (%d) is not AF_INET, AF_INET6 or AF_IB",
 		       which, address->any.sa_family);
 }
@@ -34,87 +34,94 @@ static int explain_bind(int error, const union address *address)
 		 address_port(address) < IPPORT_RESERVED)
 		cause = "a port below 1024 needs CAP_NET_BIND_SERVICE";
 	else if (error == -EACCES)
-		return cm_refused(error, "bind");
+		return cm_fail_action(error, "bind");
 	return cm_fail(-error, "cannot bind to %s: %s", address_text(address).text, cause);
 }
 
-/* A device of the kernel keeps its own addresses. The software device has all the others. */
 static const struct cm_backend *backend_at(const struct cm_id *id, const union address *local)
 {
-	if (!id->second)
-		return id->backend;
-	if (local->any.sa_family == AF_IB)
-		return &kernel_backend;
-	if (address_is_loopback(local) || !kernel_serves(id, local))
-		return &soft_backend;
-	return &kernel_backend;
+	unsigned int left = id->backends;
+	const struct cm_backend *backend;
+
+	while ((backend = cm_backend_first(left)) != id->backend &&
+	       !backend->has_address(id, local))
+		left &= ~cm_backend_bit(backend);
+	return backend;
 }
 
 static const struct cm_backend *backend_towards(const struct cm_id *id, const union address *source,
 						const union address *destination)
 {
+	const struct cm_backend *first = cm_backend_first(id->backends);
 	union address routed;
 
-	if (!id->second)
-		return id->backend;
+	if (first == id->backend)
+		return first;
 	if (address_size(source) && !address_is_wildcard(source))
 		return backend_at(id, source);
 	if (destination->any.sa_family == AF_IB || address_route_source(destination, &routed))
-		return &kernel_backend;
+		return first;
 	return backend_at(id, &routed);
 }
 
-/* The software back end goes first, because only its binding can be undone. */
-static int bind_both(struct cm_id *id, const union address *wildcard)
+/* In place of port 0, the others take the port that the last back end has chosen. */
+static int bind_wildcard(struct cm_id *id, const union address *wildcard)
 {
-	int draws = address_port(wildcard) ? 1 : PORT_DRAWS, error;
+	int tries = address_port(wildcard) ? 1 : MAX_PORT_TRIES, error;
 
 	do {
-		union address drawn = *wildcard;
+		unsigned int bound = cm_backend_bit(id->backend);
+		const struct cm_backend *backend;
+		union address chosen = *wildcard;
 
-		error = soft_backend.bind(id, wildcard);
+		error = id->backend->bind(id, wildcard);
 		if (error)
 			return error;
-		soft_backend.query(id);
-		address_set_port(&drawn, ntohs(rdma_get_src_port(&id->public)));
-		error = kernel_backend.bind(id, &drawn);
-		if (error) {
-			soft_unbind(id);
-			soft_backend.query(id);
+		id->backend->query(id);
+		address_set_port(&chosen, ntohs(rdma_get_src_port(&id->public)));
+		for_each_backend(backend, id->backends & ~bound) {
+			error = backend->bind(id, &chosen);
+			if (error)
+				break;
+			bound |= cm_backend_bit(backend);
 		}
-	} while ((error == -EADDRINUSE || error == -EADDRNOTAVAIL) && --draws);
+		if (!error)
+			return 0;
+		for_each_backend(backend, bound)
+			backend->unbind(id);
+		id->backend->query(id);
+	} while ((error == -EADDRINUSE || error == -EADDRNOTAVAIL) && --tries);
 	return error;
 }
 
-static int bind_id(struct cm_id *id, const union address *address)
+int cm_bind_addr(struct cm_id *id, const struct sockaddr *given)
 {
-	int error;
+	union address address = address_from(given);
+	int error = check_family(&address, "address");
 
-	if (cm_id_advance(id, STAGE_IDLE, STAGE_BOUND, "an id that has no address"))
-		return -1;
-	if (id->second && address_is_wildcard(address) && address->any.sa_family != AF_IB) {
-		error = bind_both(id, address);
+	error = error ?: cm_id_change_state(id, ID_IDLE, ID_BOUND, "an id that has no address");
+	if (error)
+		return error;
+	if (id->backends != cm_backend_bit(id->backend) && address_is_wildcard(&address) &&
+	    address.any.sa_family != AF_IB) {
+		error = bind_wildcard(id, &address);
 	} else {
-		const struct cm_backend *backend = backend_at(id, address);
+		const struct cm_backend *backend = backend_at(id, &address);
 
-		error = backend->bind(id, address);
+		error = backend->bind(id, &address);
 		if (!error)
 			cm_id_choose(id, backend);
 	}
 	if (error)
-		id->stage = STAGE_IDLE;
+		id->state = ID_IDLE;
 	else
 		error = id->backend->query(id);
-	return error ? explain_bind(error, address) : 0;
+	return error ? explain_bind(error, &address) : 0;
 }
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	union address address = address_from(addr);
-
-	if (cm_enter_id(__func__, id) || check_family(&address, "address", EINVAL))
-		return -1;
-	return bind_id(to_id(id), &address);
+	return cm_result(cm_enter_id(__func__, id) ?: cm_bind_addr(to_id(id), addr));
 }
 
 static int explain_resolve(int error, const union address *source, const union address *destination)
@@ -133,79 +140,110 @@ static int explain_resolve(int error, const union address *source, const union a
 		       error == -EADDRNOTAVAIL ? "no port is free" : strerror(-error));
 }
 
-int rdma_resolve_addr(struct rdma_cm_id *public, struct sockaddr *src_addr,
-		      struct sockaddr *dst_addr, int timeout_ms)
+int cm_resolve_addr(struct cm_id *id, const struct sockaddr *src_addr,
+		    const struct sockaddr *dst_addr, int timeout_ms)
 {
 	union address source = address_from(src_addr), destination = address_from(dst_addr);
-	struct cm_id *id = to_id(public);
-	enum cm_stage before;
+	enum cm_id_state before;
 	bool synchronous;
-	int error;
+	int error = check_family(&destination, "destination");
 
-	if (cm_enter_id(__func__, public) || check_family(&destination, "destination", EINVAL) ||
-	    (source.any.sa_family && check_family(&source, "source", EINVAL)))
-		return -1;
-	before = id->stage;
-	if (before != STAGE_IDLE && before != STAGE_BOUND)
-		return cm_id_out_of_turn(id, "an id that is at most bound");
-	if (before == STAGE_BOUND)
+	if (!error && source.any.sa_family)
+		error = check_family(&source, "source");
+	if (error)
+		return error;
+	before = id->state;
+	if (before != ID_IDLE && before != ID_BOUND)
+		return cm_id_wrong_state(id, "an id that is at most bound");
+	if (before == ID_BOUND)
 		source = address_from(NULL);
 	cm_id_choose(id, backend_towards(id, &source, &destination));
-	memcpy(&public->route.addr.dst_storage, &destination, sizeof(destination));
+	memcpy(&id->public.route.addr.dst_storage, &destination, sizeof(destination));
 	synchronous = id->synchronous;
-	id->stage = STAGE_ADDRESS;
+	id->state = ID_ADDR_QUERY;
 	error = id->backend->resolve_address(id, &source, &destination, timeout_ms);
 	if (!error)
 		return synchronous ? cm_complete(id) : 0;
-	id->stage = before;
+	id->state = before;
 	return explain_resolve(error, &source, &destination);
 }
 
-int rdma_resolve_route(struct rdma_cm_id *public, int timeout_ms)
+int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr, struct sockaddr *dst_addr,
+		      int timeout_ms)
 {
-	struct cm_id *id = to_id(public);
+	int error = cm_enter_id(__func__, id);
+
+	return cm_result(error ?: cm_resolve_addr(to_id(id), src_addr, dst_addr, timeout_ms));
+}
+
+int cm_resolve_route(struct cm_id *id, int timeout_ms)
+{
 	bool synchronous;
 	int error;
 
-	if (cm_enter_id(__func__, public))
-		return -1;
 	if (!timeout_ms)
 		return cm_fail(EINVAL, "the timeout is 0");
-	if (cm_id_advance(id, STAGE_ADDRESS, STAGE_ROUTE, "a resolved address"))
-		return -1;
+	error = cm_id_change_state(id, ID_ADDR_QUERY, ID_ROUTE_QUERY, "a resolved address");
+	if (error)
+		return error;
 	synchronous = id->synchronous;
 	error = id->backend->resolve_route(id, timeout_ms);
 	if (!error)
 		return synchronous ? cm_complete(id) : 0;
-	id->stage = STAGE_ADDRESS;
+	id->state = ID_ADDR_QUERY;
 	if (error == -EINVAL)
 		return cm_fail(EINVAL, "the address is not resolved: wait for "
 				       "RDMA_CM_EVENT_ADDR_RESOLVED");
-	return cm_refused(error, "resolve the route");
+	return cm_fail_action(error, "resolve the route");
 }
 
-int rdma_listen(struct rdma_cm_id *public, int backlog)
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+	return cm_result(cm_enter_id(__func__, id) ?: cm_resolve_route(to_id(id), timeout_ms));
+}
+
+static int listen_all(struct cm_id *id, int backlog)
+{
+	const struct cm_backend *backend;
+	unsigned int listening = 0;
+	int error = 0;
+
+	for_each_backend(backend, id->backends) {
+		error = backend->listen(id, backlog);
+		if (error)
+			break;
+		listening |= cm_backend_bit(backend);
+	}
+	if (error)
+		for_each_backend(backend, listening)
+			backend->unlisten(id);
+	return error;
+}
+
+static int cm_listen(struct cm_id *id, int backlog)
 {
 	static const union address wildcard = { .v4.sin_family = AF_INET };
-	struct cm_id *id = to_id(public);
 	union address address;
 	int error;
 
-	if (cm_enter_id(__func__, public) || (id->stage == STAGE_IDLE && bind_id(id, &wildcard)) ||
-	    cm_id_advance(id, STAGE_BOUND, STAGE_LISTENING, "an id that is at most bound"))
-		return -1;
-	error = id->backend->listen(id, backlog);
-	if (!error && id->second) {
-		error = id->second->listen(id, backlog);
-		if (error)
-			soft_stop_listening(id);
-	}
+	error = id->state == ID_IDLE ? cm_bind_addr(id, &wildcard.any) : 0;
+	error = error
+			?: cm_id_change_state(id, ID_BOUND, ID_LISTENING,
+					      "an id that is at most bound");
+	if (error)
+		return error;
+	error = listen_all(id, backlog);
 	if (!error)
 		return 0;
-	id->stage = STAGE_BOUND;
+	id->state = ID_BOUND;
 	if (error != -EADDRINUSE && error != -EADDRNOTAVAIL)
-		return cm_refused(error, "listen");
-	address = address_from(rdma_get_local_addr(public));
+		return cm_fail_action(error, "listen");
+	address = address_from(rdma_get_local_addr(&id->public));
 	return cm_fail(-error, "cannot listen on %s: another id shares that port",
 		       address_text(&address).text);
+}
+
+int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+	return cm_result(cm_enter_id(__func__, id) ?: cm_listen(to_id(id), backlog));
 }

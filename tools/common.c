@@ -6,7 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/lend_client.h"
+
 #include "common.h"
+
+/* libibverbs exports this, and declares it in no header. */
+int ibv_read_sysfs_file(const char *dir, const char *file, char *buf, size_t size);
 
 struct anyverbs_text plain_text(const char *string)
 {
@@ -33,6 +38,20 @@ struct anyverbs_text guid_text(__be64 guid, bool colons)
 		end += sprintf(end, "%04x%s", (uint16_t)(be64toh(guid) >> shift),
 			       colons && shift ? ":" : "");
 	return result;
+}
+
+bool gid_interface(struct ibv_context *context, const struct ibv_gid_entry *entry,
+		   char name[IF_NAMESIZE])
+{
+	char file[64];
+
+	if (!entry->ndev_ifindex)
+		return false;
+	if (!lend_setting() || anyverbs_device_is_software(context->device))
+		return if_indextoname(entry->ndev_ifindex, name);
+	snprintf(file, sizeof(file), "ports/%u/gid_attrs/ndevs/%u", entry->port_num,
+		 entry->gid_index);
+	return ibv_read_sysfs_file(context->device->ibdev_path, file, name, IF_NAMESIZE) > 0;
 }
 
 void die_of_verb(int status)

@@ -3,6 +3,8 @@
 #ifndef TOOLS_COMMON_H
 #define TOOLS_COMMON_H
 
+#include <net/if.h>
+
 #include <infiniband/anyverbs.h>
 
 #include "util/compiler.h"
@@ -15,6 +17,10 @@ struct anyverbs_text plain_text(const char *string);
 
 /* Such as "0200:00ff:fe00:0000", or without the colons. */
 struct anyverbs_text guid_text(__be64 guid, bool colons);
+
+/* The name of @entry's network interface, if it has one. A borrowed device's is the lender's. */
+bool gid_interface(struct ibv_context *context, const struct ibv_gid_entry *entry,
+		   char name[IF_NAMESIZE]);
 
 /* Ends the program with @status and the library's reason. */
 _Noreturn void die_of_verb(int status);

@@ -270,6 +270,8 @@ void describe_device(struct ibv_context *context, const struct ibv_device_attr_e
 	if (!verbose)
 		return;
 
+	report_string("driver", anyverbs_device_driver(device));
+	report_string("driver_reason", anyverbs_device_driver_reason(device));
 	if (*anyverbs_device_note(device))
 		report_string("provider_note", anyverbs_device_note(device));
 	describe_limits(basic);

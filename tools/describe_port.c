@@ -61,7 +61,8 @@ static void describe_mtu(const char *label, enum ibv_mtu mtu)
 		report_number(label, 0, "invalid MTU (%d)", mtu);
 }
 
-static void describe_gid(const struct ibv_gid_entry *entry, bool on_ethernet)
+static void describe_gid(struct ibv_context *context, const struct ibv_gid_entry *entry,
+			 bool on_ethernet)
 {
 	const char *type = name_of(gid_types, entry->gid_type, "unknown");
 	char address[INET6_ADDRSTRLEN], interface[IF_NAMESIZE];
@@ -81,7 +82,7 @@ static void describe_gid(const struct ibv_gid_entry *entry, bool on_ethernet)
 	json_number("index", entry->gid_index);
 	json_string("gid", address);
 	json_string("type", type);
-	if (entry->ndev_ifindex && if_indextoname(entry->ndev_ifindex, interface))
+	if (gid_interface(context, entry, interface))
 		json_string("interface", interface);
 	json_close();
 }
@@ -97,7 +98,7 @@ static int describe_gids(struct ibv_context *context, uint8_t port,
 
 		error = ibv_query_gid_ex(context, port, index, &entry, 0);
 		if (!error)
-			describe_gid(&entry, attr->link_layer == IBV_LINK_LAYER_ETHERNET);
+			describe_gid(context, &entry, attr->link_layer == IBV_LINK_LAYER_ETHERNET);
 	}
 	json_close();
 	return error && error != ENODATA ? -1 : 0;

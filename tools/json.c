@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* --json output, through json-c. */
 #include <err.h>
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,6 +17,11 @@ static size_t depth;
 void json_enable(void)
 {
 	enabled = true;
+}
+
+bool json_is_built_in(void)
+{
+	return true;
 }
 
 bool json_enabled(void)
@@ -83,4 +89,26 @@ void json_string(const char *key, const char *value)
 {
 	if (enabled)
 		add(key, json_object_new_string(plain_text(value).text));
+}
+
+static bool is_utf8(const char *text)
+{
+	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before;
+	bool valid;
+
+	if (!utf8)
+		return false;
+	before = uselocale(utf8);
+	valid = mbstowcs(NULL, text, 0) != (size_t)-1;
+	uselocale(before);
+	freelocale(utf8);
+	return valid;
+}
+
+void json_text(const char *key, const char *value)
+{
+	if (enabled && is_utf8(value))
+		add(key, json_object_new_string(value));
+	else
+		json_string(key, value);
 }

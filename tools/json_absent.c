@@ -10,6 +10,11 @@ void json_enable(void)
 		"(Fedora), and build again");
 }
 
+bool json_is_built_in(void)
+{
+	return false;
+}
+
 bool json_enabled(void)
 {
 	return false;
@@ -32,5 +37,9 @@ void json_number(const char *key, uint64_t value)
 }
 
 void json_string(const char *key, const char *value)
+{
+}
+
+void json_text(const char *key, const char *value)
 {
 }

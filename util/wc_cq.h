@@ -69,7 +69,7 @@ static COLD __attribute__((unused)) int wc_cq_explain(struct wc_cq *cq, const st
 }
 
 /* Makes @wc the completion that the program reads. */
-static ALWAYS_INLINE void wc_cq_show(struct wc_cq *cq, const struct ibv_wc *wc)
+static ALWAYS_INLINE void wc_cq_set_current(struct wc_cq *cq, const struct ibv_wc *wc)
 {
 	cq->current = wc;
 	cq->base.ex.wr_id = wc->wr_id;

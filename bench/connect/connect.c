@@ -14,18 +14,18 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <rdma/rdma_verbs.h>
 
 #include "tests/cm/common.h"
+#include "tests/harness/timing.h"
 
 #define HOST "127.0.0.1"
 #define MESSAGE 64
 #define BATCHES 10
 #define WARM_UP 200
-#define STANDING 1000
+#define OPEN_CONNECTIONS 1000
 #define TARGET 0.1
 /* A leak of one smallest block in each of 10,000 cycles would be 320 KB. */
 #define HEAP_SLACK (32L * 1024)
@@ -65,21 +65,13 @@ static struct usage measure_usage(void)
 	return usage;
 }
 
-static double seconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec + now.tv_nsec / 1e9;
-}
-
-static void equip(struct rdma_cm_id *id)
+static void create_qp(struct rdma_cm_id *id)
 {
 	struct ibv_qp_init_attr qp = small_qp(IBV_QPT_RC);
 
 	if (!cq) {
 		completions = ibv_create_comp_channel(id->verbs);
-		cq = ibv_create_cq(id->verbs, 4 * STANDING, NULL, completions, 0);
+		cq = ibv_create_cq(id->verbs, 4 * OPEN_CONNECTIONS, NULL, completions, 0);
 		mr = rdma_reg_msgs(id, buffer, sizeof(buffer));
 		MUST(completions && cq && mr);
 	}
@@ -110,7 +102,7 @@ static struct rdma_cm_id *rdma_open(void)
 	struct rdma_cm_id *id = serving ? await(channel, RDMA_CM_EVENT_CONNECT_REQUEST)
 					: new_client(channel, RDMA_PS_TCP, HOST, rdma_port);
 
-	equip(id);
+	create_qp(id);
 	MUST(!(serving ? rdma_accept(id, NULL) : rdma_connect(id, NULL)));
 	MUST(await(channel, RDMA_CM_EVENT_ESTABLISHED) == id);
 	return id;
@@ -149,11 +141,11 @@ static void tcp_cycle(void)
 
 static double time_cycles(void (*cycle)(void), long count)
 {
-	double start = seconds();
+	double start = seconds_now();
 
 	while (count--)
 		cycle();
-	return seconds() - start;
+	return seconds_now() - start;
 }
 
 static const char *side(void)
@@ -162,7 +154,7 @@ static const char *side(void)
 }
 
 /* Both processes are measured with one connection open, when neither has anything on its way. */
-static struct usage usage_at_rest(void)
+static struct usage idle_usage(void)
 {
 	struct rdma_cm_id *id = rdma_open();
 	struct usage usage = measure_usage();
@@ -179,12 +171,12 @@ static bool compare_rates(long cycles, bool check_rate)
 
 	time_cycles(rdma_cycle, WARM_UP);
 	time_cycles(tcp_cycle, WARM_UP);
-	before = usage_at_rest();
+	before = idle_usage();
 	for (int batch = 0; batch < BATCHES; batch++) {
 		rdma += time_cycles(rdma_cycle, cycles / BATCHES);
 		tcp += time_cycles(tcp_cycle, cycles / BATCHES);
 	}
-	after = usage_at_rest();
+	after = idle_usage();
 	if (!serving)
 		printf("cycles a second: soft0 %.0f, TCP %.0f; ratio %.2f, target %.2f\n",
 		       cycles / rdma, cycles / tcp, tcp / rdma, TARGET);
@@ -196,17 +188,17 @@ static bool compare_rates(long cycles, bool check_rate)
 	       (!check_rate || tcp / rdma >= TARGET);
 }
 
-static void stand_open(void)
+static void hold_connections(void)
 {
-	static struct rdma_cm_id *ids[STANDING];
+	static struct rdma_cm_id *ids[OPEN_CONNECTIONS];
 
-	for (int i = 0; i < STANDING; i++)
+	for (int i = 0; i < OPEN_CONNECTIONS; i++)
 		ids[i] = rdma_open();
-	printf("%s with %d connections open: %ld descriptors\n", side(), STANDING,
+	printf("%s with %d connections open: %ld descriptors\n", side(), OPEN_CONNECTIONS,
 	       measure_usage().descriptors);
-	for (int i = 0; i < STANDING; i++)
+	for (int i = 0; i < OPEN_CONNECTIONS; i++)
 		rdma_exchange(ids[i]);
-	for (int i = 0; i < STANDING; i++)
+	for (int i = 0; i < OPEN_CONNECTIONS; i++)
 		rdma_close(ids[i]);
 }
 
@@ -242,7 +234,7 @@ int main(int argc, char **argv)
 		MUST(read(port_pipe[0], &rdma_port, sizeof(rdma_port)) == sizeof(rdma_port));
 	}
 	good = compare_rates(cycles - cycles % BATCHES, check_rate);
-	stand_open();
+	hold_connections();
 	if (!serving)
 		good = waitpid(server, &status, 0) == server && !status && good;
 	return !good;

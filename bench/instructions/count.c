@@ -17,6 +17,8 @@
 #include <rdma/rdma_cma.h>
 #include <valgrind/callgrind.h>
 
+#include "tests/harness/setup.h"
+
 #define CALLS 256
 #define CHAIN 16
 #define MESSAGE_BYTES 8
@@ -28,22 +30,16 @@ static struct ibv_cq *send_cq, *recv_cq;
 static struct ibv_qp *sender, *receiver;
 static bool warming_up;
 
-static void check(bool succeeded, const char *what)
-{
-	if (!succeeded)
-		err(1, "%s", what);
-}
-
 static struct ibv_qp_init_attr prepare(struct ibv_context *context)
 {
 	pd = ibv_alloc_pd(context);
-	check(pd, "ibv_alloc_pd");
+	MUST(pd);
 	mr = ibv_reg_mr(pd, buffer, sizeof(buffer),
 			IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-	check(mr, "ibv_reg_mr");
+	MUST(mr);
 	send_cq = ibv_create_cq(context, 2 * CALLS, NULL, NULL, 0);
 	recv_cq = ibv_create_cq(context, 2 * CALLS, NULL, NULL, 0);
-	check(send_cq && recv_cq, "ibv_create_cq");
+	MUST(send_cq && recv_cq);
 	return (struct ibv_qp_init_attr){
 		.qp_type = IBV_QPT_RC,
 		.send_cq = send_cq,
@@ -54,56 +50,25 @@ static struct ibv_qp_init_attr prepare(struct ibv_context *context)
 
 static void connect_to(struct ibv_qp *qp, const struct ibv_qp *peer, int gid_index)
 {
-	struct ibv_qp_attr attr = {
-		.port_num = 1,
-		.qp_access_flags = IBV_ACCESS_REMOTE_READ,
-		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = peer->qp_num,
-		.ah_attr = { .port_num = 1, .grh = { .sgid_index = gid_index, .hop_limit = 1 } },
-		.max_rd_atomic = 1,
-		.max_dest_rd_atomic = 1,
-		.min_rnr_timer = 12,
-		.timeout = 20,
-		.retry_cnt = 6,
-		.rnr_retry = 6,
-	};
-	static const int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PORT | IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-				IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-	};
-	struct ibv_port_attr port;
+	struct ibv_qp_attr attr = setup_attr(setup_path(qp->context, gid_index), peer->qp_num);
 
-	check(!ibv_query_port(qp->context, 1, &port), "ibv_query_port");
-	check(!ibv_query_gid(qp->context, 1, gid_index, &attr.ah_attr.grh.dgid), "ibv_query_gid");
-	attr.ah_attr.dlid = port.lid;
-	attr.ah_attr.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
-	for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-		check(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]),
-		      "ibv_modify_qp");
+	/* Under callgrind, a response can take seconds. */
+	attr.timeout = 20;
+	attr.retry_cnt = attr.rnr_retry = 6;
+	setup_connect(qp, attr);
 }
 
 static void connect_directly(const char *name, int gid_index)
 {
-	struct ibv_device **list = ibv_get_device_list(NULL), **device = list;
-	struct ibv_context *context;
+	struct ibv_context *context = setup_open(name);
 	struct ibv_qp_init_attr attr, sender_attr;
 
-	check(list, "ibv_get_device_list");
-	while (*device && strcmp(ibv_get_device_name(*device), name) != 0)
-		device++;
-	if (!*device)
-		errx(1, "there is no device %s", name);
-	context = ibv_open_device(*device);
-	check(context, "ibv_open_device");
-	ibv_free_device_list(list);
-
+	if (!context)
+		err(1, "cannot open %s", name);
 	attr = sender_attr = prepare(context);
 	sender = ibv_create_qp(pd, &sender_attr);
 	receiver = ibv_create_qp(pd, &attr);
-	check(sender && receiver, "ibv_create_qp");
+	MUST(sender && receiver);
 	connect_to(sender, receiver, gid_index);
 	connect_to(receiver, sender, gid_index);
 }
@@ -114,7 +79,7 @@ static struct rdma_cm_id *await_event(struct rdma_event_channel *channel,
 	struct rdma_cm_event *event;
 	struct rdma_cm_id *id;
 
-	check(!rdma_get_cm_event(channel, &event), "rdma_get_cm_event");
+	MUST(!rdma_get_cm_event(channel, &event));
 	if (event->event != type)
 		errx(1, "got %s, not %s", rdma_event_str(event->event), rdma_event_str(type));
 	id = event->id;
@@ -135,23 +100,19 @@ static void connect_through_cm(const char *text)
 
 	if (inet_pton(AF_INET, text, &address.sin_addr) != 1)
 		errx(2, "'%s' is not an IPv4 address", text);
-	check(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP) &&
-		      !rdma_create_id(channel, &client, NULL, RDMA_PS_TCP),
-	      "rdma_create_id");
-	check(!rdma_bind_addr(listener, (struct sockaddr *)&address) && !rdma_listen(listener, 1),
-	      "rdma_listen");
+	MUST(channel && !rdma_create_id(channel, &listener, NULL, RDMA_PS_TCP) &&
+	     !rdma_create_id(channel, &client, NULL, RDMA_PS_TCP));
+	MUST(!rdma_bind_addr(listener, (struct sockaddr *)&address) && !rdma_listen(listener, 1));
 	address.sin_port = rdma_get_src_port(listener);
-	check(!rdma_resolve_addr(client, NULL, (struct sockaddr *)&address, 10000),
-	      "rdma_resolve_addr");
+	MUST(!rdma_resolve_addr(client, NULL, (struct sockaddr *)&address, 10000));
 	await_event(channel, RDMA_CM_EVENT_ADDR_RESOLVED);
-	check(!rdma_resolve_route(client, 10000), "rdma_resolve_route");
+	MUST(!rdma_resolve_route(client, 10000));
 	await_event(channel, RDMA_CM_EVENT_ROUTE_RESOLVED);
 
 	attr = client_attr = prepare(client->verbs);
-	check(!rdma_create_qp(client, pd, &client_attr) && !rdma_connect(client, &param),
-	      "rdma_connect");
+	MUST(!rdma_create_qp(client, pd, &client_attr) && !rdma_connect(client, &param));
 	server = await_event(channel, RDMA_CM_EVENT_CONNECT_REQUEST);
-	check(!rdma_create_qp(server, pd, &attr) && !rdma_accept(server, &param), "rdma_accept");
+	MUST(!rdma_create_qp(server, pd, &attr) && !rdma_accept(server, &param));
 	await_event(channel, RDMA_CM_EVENT_ESTABLISHED);
 	await_event(channel, RDMA_CM_EVENT_ESTABLISHED);
 	sender = client->qp;
@@ -197,7 +158,7 @@ static void settle(void)
 	time_t deadline = time(NULL) + 120;
 	struct ibv_wc wc;
 
-	check(!ibv_post_send(sender, &read, &bad), "ibv_post_send");
+	MUST(!ibv_post_send(sender, &read, &bad));
 	do {
 		nanosleep(&(struct timespec){ .tv_nsec = 1000000 }, NULL);
 		if (time(NULL) > deadline)
@@ -239,7 +200,7 @@ static void measure_all(void)
 	MEASURE("poll_by_16", CHAIN, ibv_poll_cq(cq, CHAIN, wc) - CHAIN);
 
 	for (int i = 0; i < CALLS; i++)
-		check(!ibv_post_recv(rx, recv, &bad_recv), "ibv_post_recv");
+		MUST(!ibv_post_recv(rx, recv, &bad_recv));
 	send->send_flags = IBV_SEND_INLINE;
 	MEASURE("post_send_inline", 1, ibv_post_send(tx, send, &bad_send));
 	settle();

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What this machine can do with no library in the way, between processors 0 and 1. */
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -21,15 +20,6 @@ static _Atomic uint64_t *shared;
 static _Alignas(4096) char source[BLOCK], target[BLOCK];
 static _Alignas(4096) _Atomic uint64_t inbox;
 static const char *wanted;
-
-static void pin(int processor)
-{
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(processor, &set);
-	MUST(!sched_setaffinity(0, sizeof(set), &set));
-}
 
 static void write_to(pid_t pid, void *there, void *here, size_t length)
 {
@@ -64,14 +54,14 @@ static bool is(const char *name)
 
 static void echo(int socket, void *argument)
 {
-	pin(1);
+	pin_to(1);
 	memset(target, 1, BLOCK);
-	meet(socket);
+	socket_barrier(socket);
 	if (is("line_us"))
 		ping_pong(1, LINE_TRIPS, 0);
 	else if (is("kernel_us"))
 		ping_pong(1, KERNEL_TRIPS, getppid());
-	meet(socket);
+	socket_barrier(socket);
 }
 
 /* In GB/s. With a @peer, through the kernel. */
@@ -103,15 +93,15 @@ int main(int argc, char **argv)
 	MUST(shared != MAP_FAILED);
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 	child = child_start(echo, NULL);
-	pin(0);
+	pin_to(0);
 	memset(source, 2, BLOCK);
-	meet(child.socket);
+	socket_barrier(child.socket);
 	printf("%s=%.3f\n", wanted,
 	       is("line_us")	   ? ping_pong(0, LINE_TRIPS, 0)
 	       : is("kernel_us")   ? ping_pong(0, KERNEL_TRIPS, child.pid)
 	       : is("kernel_gbps") ? copy(BLOCKS, child.pid)
 				   : copy(4 * BLOCKS, 0));
-	meet(child.socket);
+	socket_barrier(child.socket);
 	child_finish(child);
 	return 0;
 }

@@ -15,21 +15,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+
+#include "tests/harness/timing.h"
 
 #define PORT 18515
 #define ROUND_TRIPS 20000
 #define BLOCKS 20000
 
 static char block[65536];
-
-static double seconds(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec + now.tv_nsec / 1e9;
-}
 
 static int meet(const char *server)
 {
@@ -62,35 +55,28 @@ static void move(int fd, bool out, size_t size, int flags)
 	}
 }
 
-static int by_value(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
 static double latency(int fd, bool client)
 {
 	static double times[ROUND_TRIPS];
 
 	for (int i = 0; i < ROUND_TRIPS; i++) {
-		double start = seconds();
+		double start = seconds_now();
 
 		move(fd, client, 8, MSG_DONTWAIT);
 		move(fd, !client, 8, MSG_DONTWAIT);
-		times[i] = seconds() - start;
+		times[i] = seconds_now() - start;
 	}
-	qsort(times, ROUND_TRIPS, sizeof(*times), by_value);
-	return times[ROUND_TRIPS / 2] / 2 * 1e6;
+	return median(times, ROUND_TRIPS) / 2 * 1e6;
 }
 
 static double stream(int fd, bool client)
 {
-	double start = seconds();
+	double start = seconds_now();
 
 	for (int i = 0; i < BLOCKS; i++)
 		move(fd, client, sizeof(block), 0);
 	move(fd, !client, 1, 0);
-	return 8.0 * sizeof(block) * BLOCKS / (seconds() - start) / 1e9;
+	return 8.0 * sizeof(block) * BLOCKS / (seconds_now() - start) / 1e9;
 }
 
 int main(int argc, char **argv)

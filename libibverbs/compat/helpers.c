@@ -30,12 +30,23 @@ static int read_file(const char *dir, const char *file, char *buf, size_t size)
 
 int ibv_read_sysfs_file(const char *dir, const char *file, char *buf, size_t size)
 {
+	/* It looks for files that need not exist, which is no failure of the program's. */
+	if (system_is_calling)
+		return system_verbs.ibv_read_sysfs_file(dir, file, buf, size);
 	return VERB_MINUS_ONE(__func__, read_file(dir, file, buf, size));
 }
 
 int ibv_dontfork_range(void *base, size_t size)
 {
-	return VERB_MINUS_ONE(__func__, anyverbs_dontfork_range(base, size));
+	int error;
+
+	if (!system_is_calling)
+		return VERB_MINUS_ONE(__func__, anyverbs_dontfork_range(base, size));
+	/* The bytes, and any reason, belong to the verb that the program has called. */
+	error = anyverbs_dontfork_range(base, size);
+	if (error)
+		errno = -error;
+	return minus_one(error);
 }
 
 int ibv_dofork_range(void *base, size_t size)

@@ -65,11 +65,10 @@ int fail_refused(struct ibv_context *context, const char *name, int error)
 	}
 }
 
-int method_try(struct ibv_context *context, uint16_t object, uint16_t method,
-	       struct ib_uverbs_attr *attrs, size_t count)
+/* Returns where in @frame the attributes are. */
+static char *method_build(void *frame, struct ibv_context *context, uint16_t object,
+			  uint16_t method, const struct ib_uverbs_attr *attrs, size_t count)
 {
-	uint64_t
-		frame[(sizeof(struct ib_uverbs_ioctl_hdr) + METHOD_MAX_ATTRS * sizeof(*attrs)) / 8];
 	struct ib_uverbs_ioctl_hdr header = {
 		.length = sizeof(header) + count * sizeof(*attrs),
 		.object_id = object,
@@ -79,11 +78,21 @@ int method_try(struct ibv_context *context, uint16_t object, uint16_t method,
 	};
 	char *body = (char *)frame + sizeof(header);
 
-	if (to_context(context)->no_ioctl)
-		return -ENOTTY;
 	memcpy(frame, &header, sizeof(header));
 	if (count)
 		memcpy(body, attrs, count * sizeof(*attrs));
+	return body;
+}
+
+int method_try(struct ibv_context *context, uint16_t object, uint16_t method,
+	       struct ib_uverbs_attr *attrs, size_t count)
+{
+	uint64_t
+		frame[(sizeof(struct ib_uverbs_ioctl_hdr) + METHOD_MAX_ATTRS * sizeof(*attrs)) / 8];
+	char *body = method_build(frame, context, object, method, attrs, count);
+
+	if (to_context(context)->no_ioctl)
+		return -ENOTTY;
 	if (ioctl(context->cmd_fd, RDMA_VERBS_IOCTL, frame)) {
 		if (errno == ENOTTY)
 			to_context(context)->no_ioctl = true;
@@ -174,7 +183,7 @@ static int by_write(struct ibv_context *context, const struct command *command, 
 	int cancel_state, error = 0;
 	ssize_t written;
 
-	/* Callers hold locks, and a cancelled create would leak its kernel object. */
+	/* Posts come here too, outside any call and with a provider's lock held. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	written = write(context->cmd_fd, frame->in, size);
 	if ((size_t)written != size)
@@ -212,10 +221,15 @@ int command_run(struct ibv_context *context, const struct command *command)
 
 	if (error)
 		return error;
-	error = by_write(context, command, &frame);
-	/* write() is only for the very credentials that opened the descriptor. */
+	/* write() is only for the very credentials that opened the descriptor: never a borrower's.
+	 */
+	error = to_context(context)->device->kernel.borrowed ? EACCES
+							     : by_write(context, command, &frame);
 	if (error == EACCES) {
 		error = by_ioctl(context, command, &frame);
+		if (method_is_absent(-error) && to_context(context)->device->kernel.borrowed)
+			return fail(EACCES, "this kernel takes no commands on a lent descriptor; "
+					    "borrowing needs Linux 5.0 or later");
 		if (method_is_absent(-error))
 			return fail(
 				EACCES,
@@ -228,6 +242,29 @@ int command_run(struct ibv_context *context, const struct command *command)
 	if (udata->out_size)
 		memcpy(udata->out, frame.out + command->reply_size, udata->out_size);
 	return error ? fail_refused(context, command->name, error) : 0;
+}
+
+void anyverbs_doorbell_init_ex(struct anyverbs_doorbell_ex *doorbell, struct ibv_qp *qp)
+{
+	struct anyverbs_doorbell *base = &doorbell->base;
+	const size_t skipped = sizeof(struct ib_uverbs_cmd_hdr);
+	const struct ib_uverbs_attr attrs[] = {
+		attr_number(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_POST_SEND),
+		attr_in(UVERBS_ATTR_CORE_IN, (char *)base->command + skipped,
+			sizeof(base->command) - skipped),
+		attr_out(UVERBS_ATTR_CORE_OUT, &base->reply, sizeof(base->reply)),
+	};
+	bool borrowed = to_context(qp->context)->device->kernel.borrowed;
+
+	_Static_assert(sizeof(struct ib_uverbs_ioctl_hdr) + sizeof(attrs) ==
+			       sizeof(doorbell->method),
+		       "doorbell");
+	anyverbs_doorbell_init(base, qp);
+	method_build(doorbell->method, qp->context, UVERBS_OBJECT_DEVICE,
+		     UVERBS_METHOD_INVOKE_WRITE, attrs, ARRAY_SIZE(attrs));
+	doorbell->call = borrowed ? SYS_ioctl : SYS_write;
+	doorbell->arguments[0] = borrowed ? RDMA_VERBS_IOCTL : (uintptr_t)base->command;
+	doorbell->arguments[1] = borrowed ? (uintptr_t)doorbell->method : sizeof(base->command);
 }
 
 int command_destroy(void *object, const struct command *command)

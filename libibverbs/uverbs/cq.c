@@ -39,9 +39,12 @@ int anyverbs_cmd_create_cq(struct ibv_cq *cq, const struct ibv_cq_init_attr_ex *
 		request.flags |= IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
 	if (attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
 		request.flags |= IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
-	error = command_run(cq->context, request.flags
-						 ? COMMAND_EX(CREATE_CQ, &request, &reply, udata)
-						 : COMMAND(CREATE_CQ, &legacy, &reply.base, udata));
+	if (to_context(cq->context)->imported)
+		error = method_create_cq(cq->context, &request, &reply.base, udata);
+	else if (request.flags)
+		error = command_run(cq->context, COMMAND_EX(CREATE_CQ, &request, &reply, udata));
+	else
+		error = command_run(cq->context, COMMAND(CREATE_CQ, &legacy, &reply.base, udata));
 	if (error)
 		return error;
 	cq->handle = reply.base.cq_handle;

@@ -31,6 +31,7 @@ int anyverbs_cmd_import_context(struct ibv_context *context)
 	if (error)
 		return error;
 	context->async_fd = (int)async.data_s64;
+	to_context(context)->imported = true;
 	/* Few drivers answer this; every device has at least the one vector that we start with. */
 	if (!method_try(context, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, &query, 1))
 		context->num_comp_vectors = (int)vectors;
@@ -178,6 +179,24 @@ int anyverbs_cmd_query_port(struct ibv_context *context, uint8_t port, struct ib
 	read_port_attr(attr, &reply.base);
 	attr->port_cap_flags2 = reply.port_cap_flags2;
 	attr->active_speed_ex = reply.active_speed_ex;
+	return 0;
+}
+
+int uverbs_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	uint64_t reply;
+	struct ib_uverbs_attr attrs[] = {
+		attr_number(KERNEL_ATTR_PORT_SPEED_PORT_NUM, port),
+		attr_out(KERNEL_ATTR_PORT_SPEED_RESP, &reply, sizeof(reply)),
+	};
+	int error = method_try(context, UVERBS_OBJECT_DEVICE, KERNEL_METHOD_QUERY_PORT_SPEED, attrs,
+			       ARRAY_SIZE(attrs));
+
+	if (method_is_absent(error) || error == -EOPNOTSUPP)
+		return -EOPNOTSUPP;
+	if (error)
+		return fail_refused(context, "QUERY_PORT_SPEED", -error);
+	*speed = reply;
 	return 0;
 }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "libibverbs/call.h"
+#include "libibverbs/lend/borrow.h"
 #include "libibverbs/uverbs/discover.h"
 
 /* The kernel's drivers, in the order of its enum rdma_driver_id. */
@@ -44,9 +45,12 @@ struct kernel_device *kernel_devices_add(struct kernel_devices *found, const cha
 
 int kernel_devices_find(struct kernel_devices *found)
 {
-	/* A moved sysfs describes some other machine than the one that netlink does. */
-	int error = sysfs_is_moved() ? -EOPNOTSUPP : nldev_find_devices(found);
+	int error;
 
+	if (borrowing())
+		return borrow_find_devices(found);
+	/* A moved sysfs describes some other machine than the one that netlink does. */
+	error = sysfs_is_moved() ? -EOPNOTSUPP : nldev_find_devices(found);
 	if (error && error != -ENOMEM) {
 		anyverbs_log(ANYVERBS_LOG_DEBUG, "netlink lists no RDMA devices; looking in %s",
 			     sysfs_root());
@@ -76,8 +80,7 @@ static int fail_open(const struct kernel_device *device, const char *path)
 		return fail(error,
 			    "user %u has no permission to read and write %s (mode %04o, owner %u, "
 			    "group %u)",
-			    geteuid(), path, status.st_mode & ALLPERMS, status.st_uid,
-			    status.st_gid);
+			    geteuid(), path, status.st_mode & 07777, status.st_uid, status.st_gid);
 	if (error == EPERM)
 		return fail(error,
 			    "no permission to open %s: a control group forbids the device, or it "
@@ -94,9 +97,9 @@ int kernel_device_open(const struct kernel_device *device)
 	int fd;
 
 	snprintf(path, sizeof(path), "/dev/infiniband/%s", device->dev_name);
-	fd = open(path, O_RDWR | O_CLOEXEC);
+	fd = device->borrowed ? borrow_open(device) : open(path, O_RDWR | O_CLOEXEC);
 	if (fd < 0)
-		return fail_open(device, path);
+		return device->borrowed ? fd : fail_open(device, path);
 	/* Commands are written to it, so a stale node must not lead to some other file. */
 	if (fstat(fd, &status) || !S_ISCHR(status.st_mode) || status.st_rdev != device->number) {
 		close(fd);
@@ -112,7 +115,10 @@ static bool copies_on_fork;
 
 static void ask_about_fork(void)
 {
-	copies_on_fork = !sysfs_is_moved() && nldev_copies_on_fork();
+	if (borrowing())
+		copies_on_fork = borrow_copies_on_fork();
+	else
+		copies_on_fork = !sysfs_is_moved() && nldev_copies_on_fork();
 }
 
 bool kernel_copies_on_fork(void)

@@ -13,6 +13,7 @@ struct kernel_device {
 	int index; /* -1 without netlink */
 	enum ibv_node_type node_type;
 	__be64 guid;
+	bool borrowed; /* from a lender, so only our own providers can drive it */
 
 	/* Its character device. dev_name is "" when it has none. */
 	char dev_name[IBV_SYSFS_NAME_MAX];
@@ -56,7 +57,7 @@ bool nldev_copies_on_fork(void);
 
 /* sysfs.c */
 
-/* "/sys", unless SYSFS_PATH moves it. */
+/* "/sys", unless SYSFS_PATH moves it and no device is borrowed. */
 const char *sysfs_root(void);
 bool sysfs_is_moved(void);
 

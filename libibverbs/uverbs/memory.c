@@ -46,12 +46,6 @@ int anyverbs_cmd_close_xrcd(struct ibv_xrcd *xrcd)
 	return command_destroy(xrcd, COMMAND_NO_REPLY(CLOSE_XRCD, &request, NULL));
 }
 
-/* The kernel takes IBV_ACCESS_ZERO_BASED from the flags, and wants the address here. */
-static uint64_t kernel_iova(const struct anyverbs_mr *mr)
-{
-	return mr->access & IBV_ACCESS_ZERO_BASED ? (uintptr_t)mr->ibv.addr : mr->iova;
-}
-
 static int check_page_offset(const char *field, uint64_t start, uint64_t iova)
 {
 	uint64_t page = sysconf(_SC_PAGESIZE);
@@ -70,7 +64,7 @@ int anyverbs_cmd_reg_mr(struct ibv_mr *mr, const struct anyverbs_udata *udata)
 	struct ib_uverbs_reg_mr request = {
 		.start = (uintptr_t)mr->addr,
 		.length = mr->length,
-		.hca_va = kernel_iova(whole),
+		.hca_va = whole->iova,
 		.pd_handle = mr->pd->handle,
 		.access_flags = whole->access,
 	};
@@ -100,7 +94,7 @@ int uverbs_rereg_mr(struct ibv_mr *mr, int flags, const struct anyverbs_mr *want
 		.flags = flags,
 		.start = (uintptr_t)wanted->ibv.addr,
 		.length = wanted->ibv.length,
-		.hca_va = kernel_iova(wanted),
+		.hca_va = wanted->iova,
 		.pd_handle = wanted->ibv.pd->handle,
 		.access_flags = wanted->access,
 	};

@@ -25,9 +25,12 @@ int anyverbs_cmd_create_qp(struct ibv_qp *qp, struct ibv_qp_init_attr_ex *attr,
 	/* After its reply pointer, the legacy request is the start of the extended one. */
 	memcpy((char *)&legacy + sizeof(legacy.response), &request,
 	       sizeof(legacy) - sizeof(legacy.response));
-	error = command_run(qp->context, attr->create_flags
-						 ? COMMAND_EX(CREATE_QP, &request, &reply, udata)
-						 : COMMAND(CREATE_QP, &legacy, &reply.base, udata));
+	if (to_context(qp->context)->imported)
+		error = method_create_qp(qp->context, &request, &reply.base, udata);
+	else if (attr->create_flags)
+		error = command_run(qp->context, COMMAND_EX(CREATE_QP, &request, &reply, udata));
+	else
+		error = command_run(qp->context, COMMAND(CREATE_QP, &legacy, &reply.base, udata));
 	if (error == -EPERM &&
 	    (attr->qp_type == IBV_QPT_RAW_PACKET || attr->create_flags & IBV_QP_CREATE_SOURCE_QPN))
 		return fail(EPERM,

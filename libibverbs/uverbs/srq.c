@@ -12,9 +12,9 @@ int anyverbs_cmd_create_srq(struct ibv_srq *srq, struct ibv_srq_init_attr_ex *at
 		.max_sge = attr->attr.max_sge,
 		.srq_limit = attr->attr.srq_limit,
 	};
-	struct ib_uverbs_create_xsrq xrc = {
+	struct ib_uverbs_create_xsrq typed = {
 		.user_handle = basic.user_handle,
-		.srq_type = IBV_SRQT_XRC,
+		.srq_type = attr->srq_type,
 		.pd_handle = basic.pd_handle,
 		.max_wr = basic.max_wr,
 		.max_sge = basic.max_sge,
@@ -24,12 +24,15 @@ int anyverbs_cmd_create_srq(struct ibv_srq *srq, struct ibv_srq_init_attr_ex *at
 	int error;
 
 	if (attr->srq_type == IBV_SRQT_XRC) {
-		xrc.xrcd_handle = xrcd_handle(attr->xrcd);
-		xrc.cq_handle = attr->cq->handle;
-		error = command_run(srq->context, COMMAND(CREATE_XSRQ, &xrc, &reply, udata));
-	} else {
-		error = command_run(srq->context, COMMAND(CREATE_SRQ, &basic, &reply, udata));
+		typed.xrcd_handle = xrcd_handle(attr->xrcd);
+		typed.cq_handle = attr->cq->handle;
 	}
+	if (to_context(srq->context)->imported)
+		error = method_create_srq(srq->context, &typed, &reply, udata);
+	else if (attr->srq_type == IBV_SRQT_XRC)
+		error = command_run(srq->context, COMMAND(CREATE_XSRQ, &typed, &reply, udata));
+	else
+		error = command_run(srq->context, COMMAND(CREATE_SRQ, &basic, &reply, udata));
 	if (error)
 		return error;
 	srq->handle = reply.srq_handle;

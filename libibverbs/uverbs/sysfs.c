@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include "libibverbs/call.h"
+#include "libibverbs/lend/borrow.h"
 #include "libibverbs/uverbs/discover.h"
 
 const char *sysfs_root(void)
 {
 	const char *root = secure_getenv("SYSFS_PATH");
 
-	return root && root[0] ? root : "/sys";
+	return root && root[0] && !borrowing() ? root : "/sys";
 }
 
 bool sysfs_is_moved(void)
@@ -24,24 +25,31 @@ bool sysfs_is_moved(void)
 	return strcmp(sysfs_root(), "/sys") != 0;
 }
 
-int sysfs_read(char *buffer, size_t size, const char *path_format, ...)
+static ssize_t read_file(const char *path, char *buffer, size_t size)
 {
-	char path[PATH_MAX];
-	va_list arguments;
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
 	ssize_t length;
-	int fd;
 
-	va_start(arguments, path_format);
-	vsnprintf(path, sizeof(path), path_format, arguments);
-	va_end(arguments);
-	buffer[0] = '\0';
-	fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
 	length = read(fd, buffer, size);
 	if (length < 0)
 		length = -errno;
 	close(fd);
+	return length;
+}
+
+int sysfs_read(char *buffer, size_t size, const char *path_format, ...)
+{
+	char path[PATH_MAX];
+	va_list arguments;
+	ssize_t length;
+
+	va_start(arguments, path_format);
+	vsnprintf(path, sizeof(path), path_format, arguments);
+	va_end(arguments);
+	buffer[0] = '\0';
+	length = (borrow_has_path(path) ? borrow_read : read_file)(path, buffer, size);
 	if (length > 0 && buffer[length - 1] == '\n')
 		length--;
 	if (length == (ssize_t)size)
@@ -91,6 +99,11 @@ static int add_device(struct kernel_devices *found, const char *name)
 		device->guid = 0;
 	return 0;
 }
+
+/* musl has no scandirat(), and no preload either. */
+#ifndef __GLIBC__
+#define scandirat(folder, ...) scandir(__VA_ARGS__)
+#endif
 
 int sysfs_find_devices(struct kernel_devices *found)
 {

@@ -66,6 +66,25 @@ static inline struct ib_uverbs_attr attr_number(uint16_t id, uint64_t value)
 	return attr_in(id, &value, sizeof(value));
 }
 
+/* create.c */
+
+/*
+ * A write() command sends an object's events to the process that opened the device. So on an
+ * imported context, these create with the ioctl, which names our own async_fd. They take and fill
+ * in the write() command's structures.
+ */
+int method_create_cq(struct ibv_context *context, const struct ib_uverbs_ex_create_cq *request,
+		     struct ib_uverbs_create_cq_resp *reply, const struct anyverbs_udata *udata);
+int method_create_qp(struct ibv_context *context, const struct ib_uverbs_ex_create_qp *request,
+		     struct ib_uverbs_create_qp_resp *reply, const struct anyverbs_udata *udata);
+int method_create_srq(struct ibv_context *context, const struct ib_uverbs_create_xsrq *request,
+		      struct ib_uverbs_create_srq_resp *reply, const struct anyverbs_udata *udata);
+
+/* device.c */
+
+/* In 100 Mbit/s. Gives -EOPNOTSUPP, with no reason, if the kernel or its driver cannot tell. */
+int uverbs_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed);
+
 /* defaults.c */
 
 void uverbs_fill_defaults(struct anyverbs_ops *ops);

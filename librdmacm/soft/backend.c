@@ -1,132 +1,156 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The back end for the software device: ids, their addresses and routes, and multicast. */
+/* The back end for the devices of the provider "soft": ids, their addresses and routes, and
+ * multicast. */
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "librdmacm/soft/interfaces.h"
 #include "librdmacm/soft/soft.h"
-#include "librdmacm/soft/wire.h"
+#include "librdmacm/soft/roce.h"
+#include "util/cancel.h"
 
 #define PACKET_LIFETIME 16 /* a quarter of a second */
 #define SELECT_EXACTLY 2
 #define FLOW_LABEL_MASK 0xfffff
 #define MULTICAST_QPN 0xffffff
 
-struct soft_id *soft_id_new(struct cm_id *id)
+struct soft_id *soft_id_init(struct cm_id *id)
 {
-	struct soft_id *soft = calloc(1, sizeof(*soft));
+	struct soft_id *soft = to_soft(id);
 
-	if (!soft)
-		return NULL;
 	soft->id = id;
-	list_init(&soft->claim.node);
-	list_init(&soft->listener_node);
-	list_init(&soft->user_node);
-	list_init(&soft->redial.node);
-	soft->redial.expired = soft_redial;
+	soft->local.space = id->public.ps;
+	list_init(&soft->device_node);
+	list_init(&soft->awaiting_node);
+	list_init(&soft->retry_timer.node);
+	soft->retry_timer.expired = soft_retry_connect;
 	handshake_init(&soft->connection);
-	if (getrandom(&soft->psn, sizeof(soft->psn), GRND_NONBLOCK) < 0)
+	if (NOCANCEL(getrandom(&soft->psn, sizeof(soft->psn), GRND_NONBLOCK)) < 0)
 		soft->psn = (uintptr_t)soft;
 	soft->psn &= 0xffffff;
 	return soft;
 }
 
-static int soft_open(struct cm_id *id)
+/* Its events go straight to the channel's queue, so it keeps nothing for a channel. */
+static int soft_open_channel(struct cm_channel *channel, bool has_devices)
 {
-	id->soft = soft_id_new(id);
-	if (!id->soft)
-		return -ENOMEM;
-	id->soft->local.space = id->public.ps;
+	return has_devices ? 0 : -ENODEV;
+}
+
+static int soft_create_id(struct cm_id *id)
+{
+	soft_id_init(id);
 	return 0;
 }
 
-void soft_unbind(struct cm_id *id)
+static void soft_destroy_id(struct cm_id *id)
 {
 	cm_lock();
-	port_release(&id->soft->claim);
+	soft_id_shutdown(to_soft(id));
 	cm_unlock();
-	id->soft->local.address = id->soft->remote = address_from(NULL);
 }
 
-static void soft_close(struct cm_id *id)
+static void soft_unbind(struct cm_id *id)
 {
+	struct soft_id *soft = to_soft(id);
+
 	cm_lock();
-	soft_hang_up(id->soft);
+	port_space_release(&soft->bind_lock);
 	cm_unlock();
-	free(id->soft);
-	id->soft = NULL;
+	soft->local.address = soft->remote = address_from(NULL);
 }
 
-static bool is_ipv4_loopback(const union address *address)
+/* The kernel's word, for a host that has more addresses than a GID table has entries. */
+static bool is_on_an_interface(const union address *address)
 {
-	return address->any.sa_family == AF_INET && address_is_loopback(address);
-}
+	union address any_port = *address;
+	struct ifaddrs *entries, *entry;
+	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool bound;
 
-/* Calls @wanted with each of the device's addresses, and returns the index of the first it takes.
- */
-static int find_gid(const struct cm_device *device,
-		    bool (*wanted)(const union address *entry, union address *argument),
-		    union address *argument)
-{
-	for (int index = 0; index < device->gid_count; index++) {
-		static const union ibv_gid empty;
-		union address entry;
-		union ibv_gid gid;
-
-		if (ibv_query_gid(device->context, SOFT_PORT, index, &gid) ||
-		    !memcmp(gid.raw, empty.raw, sizeof(gid)))
-			continue;
-		entry = address_from_gid(&gid);
-		if (wanted(&entry, argument))
-			return index;
-	}
-	return -1;
-}
-
-static bool is_host(const union address *entry, union address *address)
-{
-	return address_same_host(entry, address) ||
-	       (is_ipv4_loopback(entry) && is_ipv4_loopback(address));
-}
-
-/* Replaces a wildcard by the first address of its family. */
-static bool fills_in(const union address *entry, union address *wildcard)
-{
-	if (entry->any.sa_family != wildcard->any.sa_family)
+	/* This is quick, but takes any address under the setting ip_nonlocal_bind. */
+	address_set_port(&any_port, 0);
+	bound = fd >= 0 && !bind(fd, &any_port.any, address_size(address));
+	if (fd >= 0)
+		close_nocancel(fd);
+	if (!bound || NOCANCEL(getifaddrs(&entries)))
 		return false;
-	*wildcard = *entry;
-	return true;
+	for (entry = entries; entry; entry = entry->ifa_next) {
+		union address theirs = address_from(entry->ifa_addr);
+
+		if (entry->ifa_flags & IFF_UP && address_same_host(&theirs, address))
+			break;
+	}
+	freeifaddrs(entries);
+	return entry;
 }
 
-static int gid_index_of(const struct cm_device *device, const union address *address)
+static bool has_gid(const union address *address)
 {
-	union address copy = *address;
+	uint8_t gid_index;
+	bool found;
 
-	return find_gid(device, is_host, &copy);
+	cm_lock();
+	found = soft_port_find(address, &gid_index);
+	cm_unlock();
+	return found;
 }
 
-/* Ties the id to the device, if that has @address. */
-static int take_device(struct soft_id *soft, const union address *address)
+static bool is_on_this_host(const union address *address)
 {
-	struct cm_device *device = cm_software_device();
-	int index;
+	return has_gid(address) || is_on_an_interface(address);
+}
 
-	if (!device)
-		return -errno;
-	index = gid_index_of(device, address);
-	if (index < 0)
+/*
+ * Ties the id to the port that has @address, unless it has a port. Within a host the source GID
+ * does not matter, so an address that has none gets the first port.
+ */
+static int attach_port(struct soft_id *soft, const union address *address)
+{
+	int error = soft_devices_open();
+
+	if (error)
+		return error;
+	if (!soft->port && !is_on_this_host(address))
 		return -EADDRNOTAVAIL;
-	soft->gid_index = index;
-	return presence_join(soft, device);
+	cm_lock();
+	if (!soft->port) {
+		soft->gid_index = 0;
+		soft->port = soft_port_find(address, &soft->gid_index) ?: soft_port_default();
+		if (soft->port)
+			list_append(&soft->port->device->ids, &soft->device_node);
+	}
+	error = !soft->port || soft_is_removed(soft) ? -ENODEV : 0;
+	cm_unlock();
+	return error;
+}
+
+/* Leaves a reason. */
+static int check_route(const struct soft_id *soft, const union address *remote)
+{
+	union ibv_gid local = address_to_gid(&soft->local.address),
+		      own = port_id_address(soft->port->id);
+
+	if (soft->port->infiniband && memcmp(local.raw, own.raw, sizeof(own.raw)) != 0)
+		return cm_fail(EADDRNOTAVAIL,
+			       "%s reaches only this host: an InfiniBand port has one address, the "
+			       "host's first of IPv4",
+			       address_text(&soft->local.address).text);
+	if (!has_gid(&soft->local.address))
+		return cm_fail(
+			EADDRNOTAVAIL,
+			"%s reaches only this host: the port's GID table has no entry for it",
+			address_text(&soft->local.address).text);
+	return roce_check_route(soft->port, soft->gid_index, remote);
 }
 
 static int check_address(const union address *address)
 {
 	if (address->any.sa_family == AF_IB)
 		return -EAFNOSUPPORT;
-	if (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr) &&
-	    !address->v6.sin6_scope_id)
-		return -EINVAL;
-	return 0;
+	return address_is_link_local(address) && !address_scope(address) ? -EINVAL : 0;
 }
 
 static bool is_bound(const struct soft_id *soft)
@@ -142,56 +166,63 @@ static bool ipv6_excludes_ipv4(void)
 
 	if (fd >= 0) {
 		getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &only, &size);
-		close(fd);
+		close_nocancel(fd);
 	}
 	return only;
 }
 
 static int soft_bind(struct cm_id *id, const union address *address)
 {
-	struct soft_id *soft = id->soft;
+	struct soft_id *soft = to_soft(id);
 	struct service service = soft->local;
 	int error = is_bound(soft) ? -EINVAL : check_address(address);
 
 	if (!error && !address_is_wildcard(address))
-		error = take_device(soft, address);
+		error = attach_port(soft, address);
 	if (error)
 		return error;
 	service.address = *address;
-	if (!soft->family_chosen)
-		service.one_family = address->any.sa_family == AF_INET || ipv6_excludes_ipv4();
+	if (!soft->afonly_set)
+		service.afonly = address->any.sa_family == AF_INET || ipv6_excludes_ipv4();
 	cm_lock();
-	error = port_claim(&soft->claim, &service, soft->reuse_address);
-	cm_unlock();
+	error = port_space_bind(&soft->bind_lock, &service, soft->reuse_address);
 	if (error) {
-		presence_leave(soft);
-		return error;
+		list_remove(&soft->device_node);
+		soft->port = NULL;
 	}
+	cm_unlock();
+	if (error)
+		return error;
 	soft->local = service;
 	soft->remote.any.sa_family = address->any.sa_family;
 	return 0;
 }
 
 /* The address that this end takes, when the program named none, to reach @destination. */
-static int choose_source(const struct cm_device *device, const union address *destination,
-			 union address *source)
+static int choose_source(const union address *destination, union address *source)
 {
-	*source = *destination;
-	if (address_is_multicast(destination))
-		return find_gid(device, fills_in, source) < 0 ? -ENETUNREACH : 0;
-	if (address_is_loopback(destination))
-		*source = address_loopback(destination->any.sa_family);
-	return 0;
+	int family = destination->any.sa_family;
+	bool found;
+
+	if (!address_is_multicast(destination)) {
+		*source =
+			address_is_loopback(destination) ? address_loopback(family) : *destination;
+		return 0;
+	}
+	cm_lock();
+	found = soft_first_address(family, source);
+	cm_unlock();
+	return found ? 0 : -ENETUNREACH;
 }
 
-/* For what wire_prepare() has refused. */
+/* For what check_route() has refused. */
 static int fail_to_resolve(struct cm_id *id, int error)
 {
 	struct cm_event *event = cm_event_new(id, RDMA_CM_EVENT_ADDR_ERROR, error);
 
 	if (!event)
 		return -ENOMEM;
-	cm_event_blame_last_error(event);
+	cm_event_set_last_error(event);
 	cm_lock();
 	cm_event_post(event);
 	cm_unlock();
@@ -202,17 +233,18 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 				const union address *destination, int timeout_ms)
 {
 	union address remote = *destination, local = *source;
-	struct cm_device *device = cm_software_device();
 	int family = destination->any.sa_family;
-	struct soft_id *soft = id->soft;
-	int error = check_address(destination);
+	struct soft_id *soft = to_soft(id);
+	int error = soft_devices_open();
+	bool other_host;
 
-	if (!device)
-		return -errno;
+	if (error)
+		return error;
 	if (soft_is_removed(soft))
 		return -ENODEV;
 	if (!address_size(&local))
 		local.any.sa_family = family;
+	error = check_address(destination);
 	if (!error && !is_bound(soft))
 		error = soft_bind(id, &local);
 	if (error)
@@ -223,18 +255,27 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 		remote = address_loopback(family);
 		address_set_port(&remote, address_port(destination));
 	}
-	soft->far = !address_is_multicast(&remote) && gid_index_of(device, &remote) < 0;
-	if (address_is_wildcard(&soft->local.address)) {
-		error = soft->far ? address_route_source(&remote, &local)
-				  : choose_source(device, &remote, &local);
+	other_host = !address_is_multicast(&remote) && !is_on_this_host(&remote);
+	soft->other_host = other_host;
+	soft->link = other_host ? &roce_link : &unix_link;
+	/* As in the kernel, a loopback source stands for any. */
+	if (other_host && address_is_loopback(&soft->local.address)) {
+		cm_lock();
+		list_remove(&soft->device_node);
+		soft->port = NULL;
+		cm_unlock();
+	}
+	if (!soft->port) {
+		error = other_host ? address_route_source(&remote, &local)
+				   : choose_source(&remote, &local);
 		if (!error)
-			error = take_device(soft, &local);
+			error = attach_port(soft, &local);
 		if (error)
 			return error;
 		address_set_port(&local, address_port(&soft->local.address));
 		soft->local.address = local;
 	}
-	error = soft->far ? wire_prepare(device->context, soft->gid_index, &remote) : 0;
+	error = other_host ? check_route(soft, &remote) : 0;
 	if (error)
 		return fail_to_resolve(id, error);
 	soft->remote = remote;
@@ -243,16 +284,15 @@ static int soft_resolve_address(struct cm_id *id, const union address *source,
 
 void soft_fill_path(struct soft_id *soft, enum ibv_mtu mtu, uint32_t flow_label)
 {
-	bool chosen = soft->timeout_chosen && soft->timeout;
+	bool chosen = soft->timeout_set && soft->timeout;
 
 	soft->path = (struct ibv_sa_path_rec){
 		.sgid = address_to_gid(&soft->local.address),
 		.dgid = address_to_gid(&soft->remote),
 		.flow_label = htonl(flow_label & FLOW_LABEL_MASK),
 		.hop_limit = SOFT_HOP_LIMIT,
-		.traffic_class = soft->type_of_service,
+		.traffic_class = soft->tos,
 		.reversible = 1,
-		.pkey = htons(SOFT_PKEY),
 		.mtu_selector = SELECT_EXACTLY,
 		.mtu = mtu,
 		.rate_selector = SELECT_EXACTLY,
@@ -264,33 +304,37 @@ void soft_fill_path(struct soft_id *soft, enum ibv_mtu mtu, uint32_t flow_label)
 
 static int route_with(struct cm_id *id, enum ibv_mtu mtu, uint32_t flow_label)
 {
+	struct soft_id *soft = to_soft(id);
 	int error;
 
-	soft_fill_path(id->soft, mtu, flow_label);
+	soft_fill_path(soft, mtu, flow_label);
+	if (soft->link == &roce_link)
+		soft->path.hop_limit = roce_hop_limit(&soft->remote);
 	error = cm_event_raise(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL);
 	if (error)
-		id->soft->routed = false;
+		soft->routed = false;
 	return error;
 }
 
 static bool is_resolved(const struct soft_id *soft)
 {
-	return soft->device && !address_is_wildcard(&soft->remote);
+	return soft->port && !address_is_wildcard(&soft->remote);
 }
 
 static int soft_resolve_route(struct cm_id *id, int timeout_ms)
 {
-	struct soft_id *soft = id->soft;
+	struct soft_id *soft = to_soft(id);
 	struct ibv_port_attr port;
 	int error;
 
 	if (!is_resolved(soft))
 		return -EINVAL;
-	error = ibv_query_port(soft->device->context, SOFT_PORT, &port);
+	error = ibv_query_port(soft->port->device->cm->context, soft->port->number, &port);
 	if (error)
 		return -error;
 	return route_with(id,
-			  soft->far ? wire_mtu(&soft->remote, port.active_mtu) : port.active_mtu,
+			  soft->link == &roce_link ? roce_path_mtu(&soft->remote, port.active_mtu)
+						   : port.active_mtu,
 			  address_port(&soft->local.address) * 31U + address_port(&soft->remote));
 }
 
@@ -301,7 +345,7 @@ static int set_path(struct cm_id *id, const void *value, size_t size)
 		IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY | IBV_PATH_FLAG_BIDIRECTIONAL;
 	struct ibv_path_data data;
 
-	if (size % sizeof(data) || !is_resolved(id->soft))
+	if (size % sizeof(data) || !is_resolved(to_soft(id)))
 		return -EINVAL;
 	for (size_t at = 0; at < size; at += sizeof(data)) {
 		enum ibv_mtu mtu;
@@ -310,7 +354,7 @@ static int set_path(struct cm_id *id, const void *value, size_t size)
 		mtu = data.path.mtu & 0x3f;
 		if (data.flags != usable || mtu < IBV_MTU_256 || mtu > IBV_MTU_4096)
 			continue;
-		id->soft->type_of_service = data.path.tclass;
+		to_soft(id)->tos = data.path.tclass;
 		return route_with(id, mtu, ntohl(data.path.flowlabel_hoplimit) >> 8);
 	}
 	return -EINVAL;
@@ -326,7 +370,7 @@ static bool is_set(const void *value)
 
 static int soft_set_option(struct cm_id *id, int level, int name, const void *value, size_t size)
 {
-	struct soft_id *soft = id->soft;
+	struct soft_id *soft = to_soft(id);
 	int error = 0;
 
 	if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
@@ -334,18 +378,18 @@ static int soft_set_option(struct cm_id *id, int level, int name, const void *va
 	cm_lock();
 	switch (level == RDMA_OPTION_ID ? name : -1) {
 	case RDMA_OPTION_ID_TOS:
-		soft->type_of_service = *(const uint8_t *)value;
+		soft->tos = *(const uint8_t *)value;
 		break;
 	case RDMA_OPTION_ID_REUSEADDR:
 		soft->reuse_address = is_set(value);
 		break;
 	case RDMA_OPTION_ID_AFONLY:
-		soft->local.one_family = is_set(value);
-		soft->family_chosen = true;
+		soft->local.afonly = is_set(value);
+		soft->afonly_set = true;
 		break;
 	case RDMA_OPTION_ID_ACK_TIMEOUT:
 		soft->timeout = *(const uint8_t *)value;
-		soft->timeout_chosen = true;
+		soft->timeout_set = true;
 		break;
 	default:
 		error = -ENOSYS;
@@ -355,77 +399,118 @@ static int soft_set_option(struct cm_id *id, int level, int name, const void *va
 	return error;
 }
 
-static bool is_from_afar(const struct soft_id *soft)
+/*
+ * Both addresses of a request come from the peer. The local one must be a port's, and so must the
+ * remote one, unless the RoCE link has checked it against the packet.
+ */
+static int attach_request(struct soft_id *soft)
 {
-	bool far;
+	int error = attach_port(soft, &soft->local.address);
+	bool over_roce;
 
+	if (error || is_on_this_host(&soft->remote))
+		return error;
 	cm_lock();
-	far = soft->connection.peer && soft->connection.peer->carrier == &wire_carrier;
+	over_roce = soft->connection.peer && soft->connection.peer->link == &roce_link;
 	cm_unlock();
-	return far;
+	soft->other_host = true;
+	return over_roce ? check_route(soft, &soft->remote) : -EADDRNOTAVAIL;
+}
+
+/*
+ * The kernel binds a loopback address to no device, and programs tell by this that they must
+ * advertise another. On a host with no network, it is the device's own address.
+ */
+static bool hides_device(const struct soft_id *soft)
+{
+	return soft->id->state <= ID_LISTENING && address_is_loopback(&soft->local.address) &&
+	       interfaces_have_network();
+}
+
+/* As the program sees it: on InfiniBand, with the ports' GIDs and LIDs. */
+static struct ibv_sa_path_rec path_record(const struct soft_id *soft)
+{
+	struct ibv_sa_path_rec path = soft->path;
+	struct ibv_ah_attr attr;
+
+	path.sgid = address_to_gid(&soft->local.address);
+	path.dgid = address_to_gid(&soft->remote);
+	path.pkey = htons(soft->port->pkey);
+	if (!soft->port->infiniband)
+		return path;
+	attr = soft_ah_attr(soft, &path.dgid);
+	path.sgid = port_id_gid(soft->port->id);
+	path.slid = htons(port_id_lid(soft->port->id));
+	path.dgid = address_is_wildcard(&soft->remote) ? (union ibv_gid){ 0 } : attr.grh.dgid;
+	path.dlid = htons(attr.dlid);
+	if (!attr.is_global)
+		path.hop_limit = 0;
+	return path;
 }
 
 static int soft_query(struct cm_id *id)
 {
 	struct rdma_route *route = &id->public.route;
-	struct soft_id *soft = id->soft;
+	struct soft_id *soft = to_soft(id);
+	int error = id->state == ID_REQ_RECEIVED ? attach_request(soft) : 0;
+	struct ibv_sa_path_rec path;
 
-	/* The addresses of a request are the peer's word: both must be this host's, unless the
-	 * wire's carrier has checked them against the packet. */
-	if (id->stage == STAGE_REQUESTED) {
-		int error = take_device(soft, &soft->local.address);
-
-		if (!error && gid_index_of(soft->device, &soft->remote) < 0)
-			error = is_from_afar(soft) ? wire_prepare(soft->device->context,
-								  soft->gid_index, &soft->remote)
-						   : -EADDRNOTAVAIL;
-		if (error)
-			return error;
-	}
+	if (error)
+		return error;
 	memcpy(&route->addr.src_storage, &soft->local.address, sizeof(soft->local.address));
 	memcpy(&route->addr.dst_storage, &soft->remote, sizeof(soft->remote));
-	if (!soft->device)
+	if (!soft->port || hides_device(soft))
 		return 0;
-	route->addr.addr.ibaddr =
-		(struct rdma_ib_addr){ address_to_gid(&soft->local.address),
-				       address_to_gid(&soft->remote), htons(SOFT_PKEY) };
-	/* The lookup of a datagram service brings no path. */
+	path = path_record(soft);
+	route->addr.addr.ibaddr = (struct rdma_ib_addr){ path.sgid, path.dgid, path.pkey };
+	/* A SIDR_REQ brings no path. */
 	if (soft->routed) {
-		id->paths[0] = soft->path;
+		id->paths[0] = path;
 		route->path_rec = id->paths;
 		route->num_paths = 1;
 	}
-	return cm_device_attach(id, soft->device, SOFT_PORT);
+	return cm_device_attach(id, soft->port->device->cm, soft->port->number);
 }
 
-struct ibv_ah_attr soft_address_handle(const struct soft_id *soft, const union ibv_gid *to)
+struct ibv_ah_attr soft_ah_attr(const struct soft_id *soft, const union ibv_gid *to)
 {
-	return (struct ibv_ah_attr){
-		.grh = { .dgid = *to,
-			 .flow_label = ntohl(soft->path.flow_label),
-			 .sgid_index = soft->gid_index,
-			 .hop_limit = SOFT_HOP_LIMIT,
-			 .traffic_class = soft->path.traffic_class },
-		.is_global = 1,
-		.port_num = SOFT_PORT,
-	};
+	/* An address that has gone and come back may have another index. */
+	int index = soft_port_gid_index(soft->port, soft->port->device->cm->context,
+					&soft->local.address);
+	union ibv_gid own = port_id_address(soft->port->id);
+	union address address = address_from_gid(to);
+	/* One LID stands for all of this host's addresses. */
+	bool to_self =
+		soft->port->infiniband && !soft->other_host && !address_is_multicast(&address);
+	struct ibv_ah_attr attr = soft_port_ah_attr(soft->port, index < 0 ? soft->gid_index : index,
+						    to_self ? &own : to);
+
+	if (soft->routed)
+		attr.grh.hop_limit = soft->path.hop_limit;
+	attr.grh.flow_label = ntohl(soft->path.flow_label);
+	attr.grh.traffic_class = soft->path.traffic_class;
+	return attr;
 }
 
-/* A group is no more than its GID, so there is nobody to tell. */
 static int soft_join(struct cm_group *group)
 {
 	union ibv_gid gid = address_to_gid(&group->address);
+	const struct soft_id *soft = to_soft(group->id);
 	struct cm_event *event;
+	int error;
 
 	if (!address_is_multicast(&group->address))
 		return -EINVAL;
+	error = roce_join(soft->port, soft->gid_index, &group->address);
+	if (error)
+		return error;
 	event = cm_event_new(group->id, RDMA_CM_EVENT_MULTICAST_JOIN, 0);
 	if (!event)
 		return -ENOMEM;
 	event->group = group;
 	event->public.param.ud = (struct rdma_ud_param){
 		.private_data = group->context,
-		.ah_attr = soft_address_handle(group->id->soft, &gid),
+		.ah_attr = soft_ah_attr(soft, &gid),
 		.qp_num = MULTICAST_QPN,
 		.qkey = RDMA_UDP_QKEY,
 	};
@@ -436,15 +521,23 @@ static int soft_join(struct cm_group *group)
 }
 
 const struct cm_backend soft_backend = {
-	.open = soft_open,
-	.close = soft_close,
+	.index = CM_BACKEND_SOFT,
+	.id_size = sizeof(struct soft_id),
+	.owns_device = soft_owns_device,
+	.after_fork = soft_after_fork,
+	.open_channel = soft_open_channel,
+	.request_dequeued = soft_request_dequeued,
+	.create_id = soft_create_id,
+	.destroy_id = soft_destroy_id,
 	.set_option = soft_set_option,
 	.bind = soft_bind,
+	.unbind = soft_unbind,
 	.resolve_address = soft_resolve_address,
 	.resolve_route = soft_resolve_route,
 	.query = soft_query,
 	.qp_attributes = soft_qp_attributes,
 	.listen = soft_listen,
+	.unlisten = soft_unlisten,
 	.connect = soft_connect,
 	.accept = soft_accept,
 	.reject = soft_reject,

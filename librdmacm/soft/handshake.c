@@ -6,8 +6,8 @@
 
 #include "librdmacm/soft/handshake.h"
 
-#define RESPONSE_TIMEOUT 20 /* 4 seconds */
-#define PROGRAM_TIMEOUT 24  /* a minute, which an MRA asks for */
+#define RESPONSE_TIMEOUT 20    /* 4 seconds */
+#define MRA_SERVICE_TIMEOUT 24 /* a minute, which an MRA asks for */
 #define CM_RETRIES 15
 
 static uint64_t to_ms(unsigned int exponent)
@@ -15,7 +15,7 @@ static uint64_t to_ms(unsigned int exponent)
 	return UINT64_C(1) << (exponent > 8 ? exponent - 8 : 0);
 }
 
-static bool is_lookup(const struct connection *connection)
+static bool is_sidr(const struct connection *connection)
 {
 	return connection->request.kind == MAD_SIDR_REQ;
 }
@@ -36,74 +36,103 @@ uint32_t handshake_remote_qpn(const struct connection *connection)
 	return connection->passive ? connection->request.qpn : reply_qpn(connection);
 }
 
+uint32_t handshake_remote_process(const struct connection *connection)
+{
+	if (connection->state == CLOSED || connection->state > DREQ_SENT)
+		return 0;
+	return connection->passive ? connection->request.process : connection->reply.process;
+}
+
+static struct connection *find_local(struct peer *peer, uint32_t local_comm_id)
+{
+	return hash_find(&peer->by_local_id, local_comm_id, struct connection, local_id_node);
+}
+
+struct connection *handshake_find_passive(struct peer *peer, uint32_t remote_comm_id)
+{
+	return hash_find(&peer->by_remote_id, remote_comm_id, struct connection, remote_id_node);
+}
+
 /* Random, so that a late message for an earlier process finds nothing. */
-static uint32_t new_id(const struct peer *peer)
+static uint32_t new_comm_id(struct peer *peer)
 {
 	static uint32_t fallback;
-	const struct connection *other;
 	uint32_t id;
 
 	do {
 		if (getrandom(&id, sizeof(id), GRND_NONBLOCK) != sizeof(id))
 			id = ++fallback;
-		list_for_each(other, &peer->connections, node)
-			if (other->local_id == id)
-				break;
-	} while (!id || other);
+		if (peer->local_process)
+			id ^= (id ^ peer->local_process) & PROCESS_PREFIX_MASK;
+	} while (!id || find_local(peer, id));
 	return id;
 }
 
-static void send_to(struct peer *peer, const struct mad *message, bool expendable)
+static void send_to_peer(struct peer *peer, const struct mad *message, bool droppable)
 {
-	uint8_t wire[MAD_SIZE];
+	uint8_t bytes[MAD_SIZE];
 
-	if (!peer || handshake_is_cut_off())
+	if (handshake_mad_is_lost())
 		return;
-	mad_encode(message, wire);
-	peer->carrier->send(peer, wire, expendable);
+	mad_encode(message, bytes);
+	peer->link->send(peer, bytes, droppable);
 }
 
-static void address(const struct connection *connection, struct mad *message)
+static bool is_port_down(const struct connection *connection)
+{
+	return handshake_port_is_down(&connection->request, connection->passive);
+}
+
+static void send_mad(const struct connection *connection, const struct mad *message, bool droppable)
+{
+	if (connection->peer && !is_port_down(connection))
+		send_to_peer(connection->peer, message, droppable);
+}
+
+static void set_comm_ids(const struct connection *connection, struct mad *message)
 {
 	message->transaction = connection->transaction;
-	message->sender = connection->local_id;
-	message->receiver = connection->remote_id;
+	message->local_comm_id = connection->local_comm_id;
+	message->remote_comm_id = connection->remote_comm_id;
 }
 
-static void send_plain(const struct connection *connection, enum mad_kind kind, bool again)
+static void send_simple(const struct connection *connection, enum mad_kind kind, bool droppable)
 {
 	struct mad message = { .kind = kind, .qpn = handshake_remote_qpn(connection) };
 
-	address(connection, &message);
-	send_to(connection->peer, &message, again);
+	set_comm_ids(connection, &message);
+	send_mad(connection, &message, droppable);
 }
 
-static void send_mra(const struct connection *connection, uint32_t answers)
+static void send_mra(const struct connection *connection, uint32_t response_to)
 {
-	struct mad mra = { .kind = MAD_MRA, .answers = answers, .sender_timeout = PROGRAM_TIMEOUT };
+	struct mad mra = { .kind = MAD_MRA,
+			   .response_to = response_to,
+			   .service_timeout = MRA_SERVICE_TIMEOUT };
 
-	address(connection, &mra);
-	send_to(connection->peer, &mra, true);
+	set_comm_ids(connection, &mra);
+	send_mad(connection, &mra, true);
 }
 
 /* Answers a message that has no connection here. */
-static void answer(struct peer *peer, const struct mad *message, enum mad_kind kind,
-		   uint32_t status)
+static void respond_stateless(struct peer *peer, const struct mad *message, enum mad_kind kind,
+			      uint32_t status)
 {
 	struct mad response = {
 		.kind = kind,
 		.transaction = message->transaction,
-		.service = message->service,
-		.sender = message->receiver,
-		.receiver = message->sender,
-		.answers = message->kind == MAD_REP ? ANSWERS_REP : ANSWERS_REQ,
+		.service_id = message->service_id,
+		.local_comm_id = message->remote_comm_id,
+		.remote_comm_id = message->local_comm_id,
+		.response_to = message->kind == MAD_REP ? RESPONSE_TO_REP : RESPONSE_TO_REQ,
 		.status = status,
 	};
 
-	send_to(peer, &response, true);
+	if (peer)
+		send_to_peer(peer, &response, true);
 }
 
-static void enter(struct connection *connection, enum connection_state state)
+static void set_state(struct connection *connection, enum connection_state state)
 {
 	connection->state = state;
 	timer_cancel(&connection->timer);
@@ -112,44 +141,48 @@ static void enter(struct connection *connection, enum connection_state state)
 }
 
 /* Sends the message that the state awaits an answer to. */
-static void transmit(struct connection *connection, bool again)
+static void send_awaited(struct connection *connection, bool droppable)
 {
 	if (connection->state == DREQ_SENT)
-		send_plain(connection, MAD_DREQ, again);
+		send_simple(connection, MAD_DREQ, droppable);
 	else
-		send_to(connection->peer,
-			connection->state == REQ_SENT ? &connection->request : &connection->reply,
-			again);
-	timer_set(&connection->timer, connection->patience_ms);
+		send_mad(connection,
+			 connection->state == REQ_SENT ? &connection->request : &connection->reply,
+			 droppable);
+	timer_set(&connection->timer, connection->timeout_ms);
 }
 
-static void ask(struct connection *connection, enum connection_state state)
+static void send_and_await(struct connection *connection, enum connection_state state)
 {
 	const struct mad *request = &connection->request;
 
 	connection->state = state;
 	connection->retries_left = request->cm_retries;
-	connection->patience_ms =
-		to_ms(connection->passive ? request->sender_timeout : request->receiver_timeout) +
-		to_ms(request->ack_timeout);
-	transmit(connection, false);
+	connection->waited_ms = 0;
+	connection->timeout_ms = to_ms(connection->passive ? request->local_cm_timeout
+							   : request->remote_cm_timeout) +
+				 to_ms(request->ack_timeout);
+	send_awaited(connection, false);
 }
 
-static void expired(struct timer *timer)
+static void on_timeout(struct timer *timer)
 {
 	struct connection *connection = container_of(timer, struct connection, timer);
 
 	if (connection->state == TIMEWAIT) {
-		enter(connection, CLOSED);
+		set_state(connection, CLOSED);
 		handshake_report(connection, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0, NULL, NULL);
+	} else if (connection->peer && connection->waited_ms < connection->peer->wait_ms) {
+		connection->waited_ms += connection->timeout_ms;
+		send_awaited(connection, true);
 	} else if (connection->retries_left) {
 		connection->retries_left--;
-		transmit(connection, true);
+		send_awaited(connection, true);
 	} else if (connection->state == DREQ_SENT) {
-		enter(connection, TIMEWAIT);
+		set_state(connection, TIMEWAIT);
 		handshake_report(connection, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, NULL, NULL);
 	} else {
-		enter(connection, CLOSED);
+		set_state(connection, CLOSED);
 		handshake_report(connection, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL, NULL);
 	}
 }
@@ -159,27 +192,43 @@ void handshake_init(struct connection *connection)
 	memset(connection, 0, sizeof(*connection));
 	list_init(&connection->node);
 	list_init(&connection->timer.node);
-	connection->timer.expired = expired;
+	connection->timer.expired = on_timeout;
 }
 
-static void attach(struct connection *connection, struct peer *peer, const struct mad *request)
+static void attach_to_peer(struct connection *connection, struct peer *peer,
+			   const struct mad *request)
 {
 	connection->request = *request;
-	connection->local_id = new_id(peer);
+	connection->local_comm_id = new_comm_id(peer);
 	connection->peer = peer;
-	/* Newest first, since those are the ones with messages on the way. */
-	list_append(peer->connections.next, &connection->node);
+	list_append(&peer->connections, &connection->node);
+	hash_add(&peer->by_local_id, &connection->local_id_node, connection->local_comm_id);
+}
+
+static void detach_from_peer(struct connection *connection)
+{
+	list_remove(&connection->node);
+	hash_remove(&connection->peer->by_local_id, &connection->local_id_node);
+	hash_remove(&connection->peer->by_remote_id, &connection->remote_id_node);
+	hash_remove(&connection->peer->by_remote_qpn, &connection->remote_qpn_node);
+	connection->peer = NULL;
 }
 
 void handshake_request(struct connection *connection, struct peer *peer, const struct mad *request)
 {
-	attach(connection, peer, request);
-	connection->transaction = connection->local_id;
-	address(connection, &connection->request);
-	connection->request.receiver_timeout = RESPONSE_TIMEOUT;
-	connection->request.sender_timeout = RESPONSE_TIMEOUT;
+	attach_to_peer(connection, peer, request);
+	connection->transaction = connection->local_comm_id;
+	set_comm_ids(connection, &connection->request);
+	connection->request.process = peer->local_process;
+	connection->request.remote_cm_timeout = RESPONSE_TIMEOUT;
+	connection->request.local_cm_timeout = RESPONSE_TIMEOUT;
 	connection->request.cm_retries = CM_RETRIES;
-	ask(connection, REQ_SENT);
+	send_and_await(connection, REQ_SENT);
+}
+
+void handshake_repeat_request(struct connection *connection)
+{
+	send_mad(connection, &connection->request, true);
 }
 
 int handshake_reply(struct connection *connection, const struct mad *reply)
@@ -187,13 +236,14 @@ int handshake_reply(struct connection *connection, const struct mad *reply)
 	if (connection->state != REQ_RECEIVED)
 		return -EINVAL;
 	connection->reply = *reply;
-	connection->reply.service = connection->request.service;
-	address(connection, &connection->reply);
+	connection->reply.service_id = connection->request.service_id;
+	set_comm_ids(connection, &connection->reply);
 	if (reply->kind == MAD_REP) {
-		ask(connection, REP_SENT);
+		connection->reply.process = connection->peer->local_process;
+		send_and_await(connection, REP_SENT);
 	} else {
-		send_to(connection->peer, &connection->reply, false);
-		enter(connection, CLOSED);
+		send_mad(connection, &connection->reply, false);
+		set_state(connection, CLOSED);
 	}
 	return 0;
 }
@@ -202,39 +252,39 @@ int handshake_confirm(struct connection *connection)
 {
 	if (connection->state != REP_RECEIVED)
 		return -EINVAL;
-	send_plain(connection, MAD_RTU, false);
-	enter(connection, ESTABLISHED);
+	send_simple(connection, MAD_RTU, false);
+	set_state(connection, ESTABLISHED);
 	return 0;
 }
 
 int handshake_reject(struct connection *connection, uint32_t status, const void *data, size_t size)
 {
-	struct mad rejection = { .kind = MAD_REJ, .status = status, .answers = ANSWERS_OTHER };
+	struct mad rej = { .kind = MAD_REJ, .status = status, .response_to = RESPONSE_TO_OTHER };
 	enum connection_state state = connection->state;
 
-	if (is_lookup(connection)) {
-		rejection.kind = MAD_SIDR_REP;
-		rejection.status = LOOKUP_REJECTED;
+	if (is_sidr(connection)) {
+		rej.kind = MAD_SIDR_REP;
+		rej.status = SIDR_REJECT;
 	}
-	if (size > mad_private_size(rejection.kind))
+	if (size > mad_private_size(rej.kind))
 		return -EINVAL;
 	if (size)
-		memcpy(rejection.private_data, data, size);
-	if (state == REQ_RECEIVED || is_lookup(connection)) {
-		rejection.answers = ANSWERS_REQ;
-		return handshake_reply(connection, &rejection);
+		memcpy(rej.private_data, data, size);
+	if (state == REQ_RECEIVED || is_sidr(connection)) {
+		rej.response_to = RESPONSE_TO_REQ;
+		return handshake_reply(connection, &rej);
 	}
 	if (state != REQ_SENT && state != REP_SENT && state != REP_RECEIVED)
 		return -EINVAL;
 	if (state == REP_RECEIVED)
-		rejection.answers = ANSWERS_REP;
-	if (status == REJECT_TIMEOUT) {
-		rejection.guid = connection->request.guid;
-		rejection.information_size = sizeof(rejection.guid);
+		rej.response_to = RESPONSE_TO_REP;
+	if (status == REJ_TIMEOUT) {
+		rej.guid = connection->request.guid;
+		rej.ari_length = sizeof(rej.guid);
 	}
-	address(connection, &rejection);
-	send_to(connection->peer, &rejection, false);
-	enter(connection, CLOSED);
+	set_comm_ids(connection, &rej);
+	send_mad(connection, &rej, false);
+	set_state(connection, CLOSED);
 	return 0;
 }
 
@@ -242,7 +292,7 @@ int handshake_assume_established(struct connection *connection)
 {
 	if (connection->state != REP_SENT)
 		return connection->state == ESTABLISHED ? -EISCONN : -EINVAL;
-	enter(connection, ESTABLISHED);
+	set_state(connection, ESTABLISHED);
 	handshake_report(connection, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, NULL);
 	return 0;
 }
@@ -250,11 +300,11 @@ int handshake_assume_established(struct connection *connection)
 void handshake_disconnect(struct connection *connection)
 {
 	if (connection->state == ESTABLISHED) {
-		connection->transaction = (uint64_t)MAD_DREQ << 32 | connection->local_id;
-		ask(connection, DREQ_SENT);
+		connection->transaction = (uint64_t)MAD_DREQ << 32 | connection->local_comm_id;
+		send_and_await(connection, DREQ_SENT);
 	} else if (connection->state == DREQ_RECEIVED) {
-		send_plain(connection, MAD_DREP, false);
-		enter(connection, TIMEWAIT);
+		send_simple(connection, MAD_DREP, false);
+		set_state(connection, TIMEWAIT);
 	}
 }
 
@@ -265,151 +315,165 @@ void handshake_destroy(struct connection *connection)
 	/* At most one of these suits the state. */
 	handshake_disconnect(connection);
 	handshake_reject(connection,
-			 connection->state == REQ_SENT ? REJECT_TIMEOUT : REJECT_BY_PROGRAM, NULL,
+			 connection->state == REQ_SENT ? REJ_TIMEOUT : REJ_CONSUMER_DEFINED, NULL,
 			 0);
-	enter(connection, CLOSED);
-	list_remove(&connection->node);
-	connection->peer = NULL;
-	if (peer && list_empty(&peer->connections))
-		peer->carrier->release(peer);
+	set_state(connection, CLOSED);
+	if (!peer)
+		return;
+	detach_from_peer(connection);
+	if (list_empty(&peer->connections))
+		peer->link->release(peer);
 }
 
-static void on_repeated_request(struct connection *connection)
+static void on_duplicate_req(struct connection *connection)
 {
-	if (connection->state == REQ_RECEIVED && !is_lookup(connection))
-		send_mra(connection, ANSWERS_REQ);
+	if (connection->state == REQ_RECEIVED && !is_sidr(connection))
+		send_mra(connection, RESPONSE_TO_REQ);
 	else if (connection->state == REP_SENT ||
 		 (connection->reply.kind && connection->reply.kind != MAD_REP))
-		send_to(connection->peer, &connection->reply, true);
+		send_mad(connection, &connection->reply, true);
 }
 
-/* A QP has one connection. If the peer offers it again, it has forgotten the first. */
-static bool end_stale(struct peer *peer, uint32_t qpn)
+/*
+ * A QP has one connection. If the peer offers it again, it has forgotten the first. If another
+ * process does, the first has died, and the request is as good as any.
+ */
+static bool disconnect_stale(struct peer *peer, const struct mad *request)
 {
 	struct connection *other;
 
-	list_for_each(other, &peer->connections, node) {
-		if (other->state >= REQ_RECEIVED && other->state <= ESTABLISHED &&
-		    !is_lookup(other) && handshake_remote_qpn(other) == qpn) {
-			handshake_disconnect(other);
-			return true;
+	hash_for_each(other, &peer->by_remote_qpn, request->qpn, remote_qpn_node)
+	{
+		if (other->state < REQ_RECEIVED || other->state > ESTABLISHED)
+			continue;
+		if (handshake_remote_process(other) != request->process) {
+			handshake_process_died(other);
+			return false;
 		}
+		handshake_disconnect(other);
+		return true;
 	}
 	return false;
 }
 
-static void on_request(struct peer *peer, const struct mad *request)
+static void on_req(struct peer *peer, const struct mad *request)
 {
-	uint32_t refusal = REJECT_STALE;
-	struct connection *connection;
+	struct connection *connection = handshake_find_passive(peer, request->local_comm_id);
+	uint32_t rej_reason = REJ_STALE_CONN;
 
-	list_for_each(connection, &peer->connections, node) {
-		if (connection->passive && connection->remote_id == request->sender) {
-			on_repeated_request(connection);
-			return;
-		}
-	}
-	if (request->kind == MAD_SIDR_REQ || !end_stale(peer, request->qpn))
-		connection = handshake_admit(request, &refusal);
 	if (connection) {
-		attach(connection, peer, request);
+		on_duplicate_req(connection);
+		return;
+	}
+	if (request->kind == MAD_SIDR_REQ || !disconnect_stale(peer, request))
+		connection = handshake_new_request(request, &rej_reason);
+	if (connection) {
+		attach_to_peer(connection, peer, request);
 		connection->passive = true;
-		connection->remote_id = request->sender;
+		connection->remote_comm_id = request->local_comm_id;
 		connection->transaction = request->transaction;
-		enter(connection, REQ_RECEIVED);
+		hash_add(&peer->by_remote_id, &connection->remote_id_node, request->local_comm_id);
+		if (!is_sidr(connection))
+			hash_add(&peer->by_remote_qpn, &connection->remote_qpn_node, request->qpn);
+		set_state(connection, REQ_RECEIVED);
 	} else if (request->kind == MAD_REQ) {
-		if (refusal)
-			answer(peer, request, MAD_REJ, refusal);
+		if (rej_reason)
+			respond_stateless(peer, request, MAD_REJ, rej_reason);
 	} else {
-		answer(peer, request, MAD_SIDR_REP,
-		       refusal == REJECT_NO_SERVICE ? LOOKUP_NO_SERVICE : LOOKUP_REJECTED);
+		respond_stateless(peer, request, MAD_SIDR_REP,
+				  rej_reason == REJ_INVALID_SERVICE_ID ? SIDR_UNSUPPORTED
+								       : SIDR_REJECT);
 	}
 }
 
-static void on_reply(struct connection *connection, const struct mad *reply)
+static void on_rep(struct connection *connection, const struct mad *reply)
 {
 	if (connection->passive)
 		return;
 	if (connection->state == REQ_SENT) {
 		connection->reply = *reply;
-		connection->remote_id = reply->sender;
-		enter(connection, REP_RECEIVED);
+		connection->remote_comm_id = reply->local_comm_id;
+		hash_add(&connection->peer->by_remote_qpn, &connection->remote_qpn_node,
+			 reply_qpn(connection));
+		set_state(connection, REP_RECEIVED);
 		handshake_report(connection, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, reply, NULL);
 	} else if (connection->state == REP_RECEIVED) {
-		send_mra(connection, ANSWERS_REP);
+		send_mra(connection, RESPONSE_TO_REP);
 	} else if (connection->state == ESTABLISHED || connection->state == DREQ_SENT) {
-		send_plain(connection, MAD_RTU, true);
+		send_simple(connection, MAD_RTU, true);
 	} else if (connection->state == CLOSED) {
-		answer(connection->peer, reply, MAD_REJ, REJECT_BY_PROGRAM);
+		respond_stateless(connection->peer, reply, MAD_REJ, REJ_CONSUMER_DEFINED);
 	}
 }
 
-static void on_wait(struct connection *connection, const struct mad *mra)
+static void on_mra(struct connection *connection, const struct mad *mra)
 {
-	if (connection->state != (mra->answers == ANSWERS_REQ ? REQ_SENT : REP_SENT))
+	if (connection->state != (mra->response_to == RESPONSE_TO_REQ ? REQ_SENT : REP_SENT))
 		return;
 	/* Only once, and only so long: the peer does not get to put the end off for ever. */
-	if (connection->patience_ms >= to_ms(min(mra->sender_timeout, PROGRAM_TIMEOUT)))
+	if (connection->timeout_ms >= to_ms(min(mra->service_timeout, MRA_SERVICE_TIMEOUT)))
 		return;
-	connection->patience_ms = to_ms(min(mra->sender_timeout, PROGRAM_TIMEOUT));
-	timer_set(&connection->timer, connection->patience_ms);
+	connection->timeout_ms = to_ms(min(mra->service_timeout, MRA_SERVICE_TIMEOUT));
+	timer_set(&connection->timer, connection->timeout_ms);
 }
 
-static void on_rejection(struct connection *connection, const struct mad *rej, const char *cause)
+static void on_rej(struct connection *connection, const struct mad *rej, const char *cause)
 {
 	if (connection->state == CLOSED || connection->state > DREQ_SENT)
 		return;
-	enter(connection, CLOSED);
+	set_state(connection, CLOSED);
 	handshake_report(connection, RDMA_CM_EVENT_REJECTED, rej->status, rej, cause);
 }
 
-static void on_lookup_reply(struct connection *connection, const struct mad *reply,
-			    const char *cause)
+static void on_sidr_rep(struct connection *connection, const struct mad *reply, const char *cause)
 {
 	if (connection->state != REQ_SENT)
 		return;
-	enter(connection, CLOSED);
+	set_state(connection, CLOSED);
 	handshake_report(connection,
 			 reply->status ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_ESTABLISHED,
 			 reply->status, reply, cause);
 }
 
-static void on_disconnect(struct connection *connection, const struct mad *dreq)
+static void on_dreq(struct connection *connection, const struct mad *dreq)
 {
 	enum connection_state state = connection->state;
 
 	if (dreq->qpn != local_qpn(connection))
 		return;
 	if (state == TIMEWAIT || state == CLOSED) {
-		answer(connection->peer, dreq, MAD_DREP, 0);
+		respond_stateless(connection->peer, dreq, MAD_DREP, 0);
 	} else if (state == REP_SENT || state == ESTABLISHED || state == DREQ_SENT) {
 		/* The program sends the DREP, by disconnecting in its turn. */
 		connection->transaction = dreq->transaction;
-		enter(connection, DREQ_RECEIVED);
+		set_state(connection, DREQ_RECEIVED);
 		handshake_report(connection, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, NULL);
 	}
 }
 
-static void on_disconnected(struct connection *connection)
+static void on_drep(struct connection *connection)
 {
 	enum connection_state state = connection->state;
 
 	if (state != DREQ_SENT && state != DREQ_RECEIVED)
 		return;
-	enter(connection, TIMEWAIT);
+	set_state(connection, TIMEWAIT);
 	if (state == DREQ_SENT)
 		handshake_report(connection, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, NULL);
 }
 
-static bool is_for(const struct connection *connection, const struct mad *message)
+static struct connection *find_connection(struct peer *peer, const struct mad *message)
 {
-	if (is_lookup(connection) != (message->kind == MAD_SIDR_REP))
-		return false;
 	/* Whoever gives up before the reply has not learnt our ID. */
-	if (message->kind == MAD_REJ && !message->receiver)
-		return connection->passive && connection->remote_id == message->sender;
-	return connection->local_id == message->receiver &&
-	       (!connection->remote_id || connection->remote_id == message->sender);
+	struct connection *connection =
+		message->kind == MAD_REJ && !message->remote_comm_id
+			? handshake_find_passive(peer, message->local_comm_id)
+			: find_local(peer, message->remote_comm_id);
+
+	if (!connection || is_sidr(connection) != (message->kind == MAD_SIDR_REP) ||
+	    (connection->remote_comm_id && connection->remote_comm_id != message->local_comm_id))
+		return NULL;
+	return connection;
 }
 
 void handshake_receive(struct peer *peer, const uint8_t mad[MAD_SIZE])
@@ -417,47 +481,49 @@ void handshake_receive(struct peer *peer, const uint8_t mad[MAD_SIZE])
 	struct connection *connection;
 	struct mad message;
 
-	if (!mad_decode(mad, &message) || handshake_is_cut_off())
+	if (!mad_decode(mad, &message))
 		return;
+	message.scope = peer->scope;
 	if (message.kind == MAD_REQ || message.kind == MAD_SIDR_REQ) {
-		on_request(peer, &message);
+		if (!handshake_port_is_down(&message, true))
+			on_req(peer, &message);
 		return;
 	}
-	list_for_each(connection, &peer->connections, node)
-		if (is_for(connection, &message))
-			break;
+	connection = find_connection(peer, &message);
 	if (!connection) {
-		if (message.kind == MAD_DREQ)
-			answer(peer, &message, MAD_DREP, 0);
+		if (message.kind == MAD_DREQ && !handshake_port_is_down(NULL, false))
+			respond_stateless(peer, &message, MAD_DREP, 0);
 		return;
 	}
+	if (is_port_down(connection))
+		return;
 	switch (message.kind) {
 	case MAD_MRA:
-		on_wait(connection, &message);
+		on_mra(connection, &message);
 		break;
 	case MAD_REJ:
-		on_rejection(connection, &message, NULL);
+		on_rej(connection, &message, NULL);
 		break;
 	case MAD_REP:
-		on_reply(connection, &message);
+		on_rep(connection, &message);
 		break;
 	case MAD_RTU:
 		handshake_assume_established(connection);
 		break;
 	case MAD_DREQ:
-		on_disconnect(connection, &message);
+		on_dreq(connection, &message);
 		break;
 	case MAD_DREP:
-		on_disconnected(connection);
+		on_drep(connection);
 		break;
 	default:
-		on_lookup_reply(connection, &message, NULL);
+		on_sidr_rep(connection, &message, NULL);
 		break;
 	}
 }
 
-/* Acts out what a kernel would have sent on behalf of the dead process. */
-static void bereave(struct connection *connection, bool incompatible)
+/* Behaves as if the MAD had come that a kernel sends for a dead process. */
+static void on_peer_died(struct connection *connection, bool incompatible)
 {
 	const char *cause = incompatible
 				    ? "the peer runs a release of anyverbs that speaks another "
@@ -465,17 +531,38 @@ static void bereave(struct connection *connection, bool incompatible)
 				    : "the peer closed its id or its process ended";
 	struct mad last = { .kind = MAD_REJ, .qpn = local_qpn(connection) };
 
-	if (is_lookup(connection)) {
+	if (is_sidr(connection)) {
 		last.kind = MAD_SIDR_REP;
-		last.status = incompatible ? LOOKUP_VERSION : LOOKUP_REJECTED;
-		on_lookup_reply(connection, &last, cause);
+		last.status = incompatible ? SIDR_UNSUPPORTED_VERSION : SIDR_REJECT;
+		on_sidr_rep(connection, &last, cause);
 	} else if (connection->state == ESTABLISHED) {
-		on_disconnect(connection, &last);
+		on_dreq(connection, &last);
 	} else if (connection->state == DREQ_SENT) {
-		on_disconnected(connection);
+		on_drep(connection);
 	} else {
-		last.status = incompatible ? REJECT_VERSION : REJECT_BY_PROGRAM;
-		on_rejection(connection, &last, cause);
+		last.status = incompatible ? REJ_INVALID_CLASS_VERSION : REJ_CONSUMER_DEFINED;
+		on_rej(connection, &last, cause);
+	}
+}
+
+void handshake_process_died(struct connection *connection)
+{
+	detach_from_peer(connection);
+	on_peer_died(connection, false);
+}
+
+void handshake_end_request(struct connection *connection, int error, const char *cause)
+{
+	if (error) {
+		set_state(connection, CLOSED);
+		handshake_report(connection, RDMA_CM_EVENT_UNREACHABLE, error, NULL, cause);
+	} else if (is_sidr(connection)) {
+		on_sidr_rep(connection,
+			    &(struct mad){ .kind = MAD_SIDR_REP, .status = SIDR_UNSUPPORTED },
+			    cause);
+	} else {
+		on_rej(connection,
+		       &(struct mad){ .kind = MAD_REJ, .status = REJ_INVALID_SERVICE_ID }, cause);
 	}
 }
 
@@ -484,8 +571,7 @@ void handshake_peer_lost(struct peer *peer, bool incompatible)
 	struct connection *connection, *following;
 
 	list_for_each_safe(connection, following, &peer->connections, node) {
-		list_remove(&connection->node);
-		connection->peer = NULL;
-		bereave(connection, incompatible);
+		detach_from_peer(connection);
+		on_peer_died(connection, incompatible);
 	}
 }

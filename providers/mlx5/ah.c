@@ -14,60 +14,103 @@ static uint8_t rate_code(enum ibv_rate wanted)
 		if (ibv_rate_to_mbps(rate) >= wanted_mbps &&
 		    (!best || ibv_rate_to_mbps(rate) < ibv_rate_to_mbps(best)))
 			best = rate;
-	return best ? best + ADDRESS_RATE_OFFSET : 0;
+	return best ? best + MLX5_STAT_RATE_OFFSET : 0;
 }
 
-/* Switches spread RoCE v2 over their paths by this port. With no flow label, the handle varies it.
- */
-static uint16_t udp_port(const struct ibv_ah *ah, uint32_t flow_label)
+/* Switches choose a RoCE v2 packet's path by this. With no flow label, the handle varies it. */
+static uint16_t udp_sport(const struct ibv_ah *ah, uint32_t flow_label)
 {
 	return ibv_flow_label_to_udp_sport(
 		flow_label ?: (ah->handle * 40503 + getpid()) & FLOW_LABEL_MASK);
 }
 
+static int get_port_info(struct mlx5_context *context, uint8_t port, struct port_info *info)
+{
+	struct ibv_port_attr attr;
+	int status = 0;
+
+	pthread_mutex_lock(&context->mutex);
+	if (!context->ports[port].known) {
+		status = anyverbs_cmd_query_port(&context->base.ibv, port, &attr);
+		if (!status)
+			context->ports[port] = (struct port_info){
+				.known = true,
+				.ethernet = attr.link_layer == IBV_LINK_LAYER_ETHERNET,
+				.grh_required = attr.flags & IBV_QPF_GRH_REQUIRED,
+				.gid_count = attr.gid_tbl_len,
+			};
+	}
+	*info = context->ports[port];
+	pthread_mutex_unlock(&context->mutex);
+	return status;
+}
+
+/* The checks of the kernel's CREATE_AH. On EINVAL and ENODATA, the core finds a fuller reason. */
+static int get_source_gid(struct ibv_context *context, const struct port_info *port,
+			  const struct ibv_ah_attr *attr, struct ibv_gid_entry *source)
+{
+	uint8_t index = attr->grh.sgid_index;
+	int status;
+
+	if (!attr->is_global && (port->ethernet || port->grh_required))
+		return anyverbs_fail(EINVAL, "port %u needs is_global", attr->port_num);
+	if (!attr->is_global)
+		return 0;
+	if (index >= port->gid_count)
+		return anyverbs_fail(EINVAL, "grh.sgid_index %u is beyond the GID table", index);
+	status = anyverbs_cmd_query_gid(context, attr->port_num, index, source);
+	return status == -ENODATA ? anyverbs_fail(ENODATA, "GID %u is empty", index) : status;
+}
+
+/* Only the kernel can resolve the destination's MAC. */
+static int fill_roce_av(struct mlx5_ah *ah, const struct ibv_ah_attr *attr, enum ibv_gid_type type)
+{
+	struct mlx5_ib_create_ah_resp reply;
+	int status = anyverbs_cmd_create_ah(&ah->base, attr, REPLY_IN(reply));
+
+	if (status)
+		return status;
+	ah->in_kernel = true;
+	ah->av.stat_rate_sl = (attr->sl & ROCE_PRIORITY_MASK) << 1;
+	memcpy(ah->av.rmac, reply.dmac, sizeof(ah->av.rmac));
+	if (type == IBV_GID_TYPE_ROCE_V2)
+		ah->av.udp_sport =
+			htobe16(udp_sport(&ah->base, attr->grh.flow_label & FLOW_LABEL_MASK));
+	return 0;
+}
+
 int mlx5_create_ah(struct ibv_ah *ah, const struct ibv_ah_attr *attr)
 {
 	const struct ibv_global_route *route = &attr->grh;
-	struct wqe_address *address = &to_ah(ah)->address;
-	uint32_t flow_label = route->flow_label & FLOW_LABEL_MASK;
-	struct mlx5_ib_create_ah_resp reply;
+	struct mlx5_wqe_av *av = &to_ah(ah)->av;
 	struct ibv_gid_entry source = { 0 };
-	bool ethernet;
-	int status;
+	struct port_info port;
+	int status = get_port_info(to_context(ah->context), attr->port_num, &port)
+			     ?: get_source_gid(ah->context, &port, attr, &source);
 
-	status = anyverbs_cmd_create_ah(ah, attr, REPLY_IN(reply));
+	if (!status && port.ethernet)
+		status = fill_roce_av(to_ah(ah), attr, source.gid_type);
 	if (status)
 		return status;
-	/* The kernel answers only where it had a MAC to find. */
-	ethernet = reply.response_length;
-	if (ethernet)
-		status = anyverbs_cmd_query_gid(ah->context, attr->port_num, route->sgid_index,
-						&source);
-	if (status) {
-		anyverbs_cmd_destroy_ah(ah);
-		return status == -ENODATA ? anyverbs_fail(ENODATA, "GID %u has just been removed",
-							  route->sgid_index)
-					  : status;
-	}
 
-	address->rate_and_level = rate_code(attr->static_rate) << 4;
-	if (ethernet) {
-		address->rate_and_level |= (attr->sl & ROCE_PRIORITY_MASK) << 1;
-		memcpy(address->mac, reply.dmac, sizeof(address->mac));
-		if (source.gid_type == IBV_GID_TYPE_ROCE_V2)
-			address->lid_or_udp_port = htobe16(udp_port(ah, flow_label));
-	} else {
-		address->rate_and_level |= attr->sl & 0xf;
-		address->path_bits = attr->src_path_bits & 0x7f;
-		address->lid_or_udp_port = htobe16(attr->dlid);
+	if (!port.ethernet) {
+		av->stat_rate_sl = attr->sl & 0xf;
+		av->fl_mlid = attr->src_path_bits & 0x7f;
+		av->rlid = htobe16(attr->dlid);
 	}
+	av->stat_rate_sl |= rate_code(attr->static_rate) << 4;
 	if (attr->is_global) {
-		address->traffic_class = route->traffic_class;
-		address->hop_limit = route->hop_limit;
-		address->gid_and_flow =
-			htobe32((ethernet ? 0 : ADDRESS_HAS_GRH) |
-				route->sgid_index << ADDRESS_GID_SHIFT | flow_label);
-		memcpy(address->gid, route->dgid.raw, sizeof(address->gid));
+		av->tclass = route->traffic_class;
+		av->hop_limit = route->hop_limit;
+		av->grh_gid_fl = htobe32((port.ethernet ? 0 : AV_GRH) |
+					 route->sgid_index << AV_SGID_INDEX_SHIFT |
+					 (route->flow_label & FLOW_LABEL_MASK));
+		memcpy(av->rgid, route->dgid.raw, sizeof(av->rgid));
 	}
 	return 0;
+}
+
+int mlx5_destroy_ah(struct ibv_ah *ah)
+{
+	return to_ah(ah)->in_kernel ? anyverbs_cmd_destroy_ah(ah) : 0;
 }

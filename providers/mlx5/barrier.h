@@ -2,8 +2,8 @@
 /*
  * Ordering between this processor and the card.
  *
- * Rings and records are ordinary coherent memory, which x86-64 keeps in order by itself; on
- * aarch64 the card sits in the outer shareable domain, beyond the reach of C11's atomics. Doorbell
+ * Rings and doorbell records are ordinary coherent memory, which x86-64 keeps in order by itself;
+ * on aarch64 the card sits in the outer shareable domain, beyond the reach of C11's atomics. UAR
  * pages are write-combining, and neither processor orders those without being told.
  */
 #ifndef MLX5_BARRIER_H
@@ -27,34 +27,35 @@
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): asm takes only a bare string. */
 #define barrier(instruction) __asm__ volatile(instruction ::: "memory")
 
-/* Entries, then the record that announces them. Pairs with the card's read of the record. */
-static ALWAYS_INLINE void publish_entries(__be32 *record, uint32_t count)
+/* WQEs, then the doorbell record that announces them. Pairs with the card's read of that. */
+static ALWAYS_INLINE void publish_wqes(__be32 *dbrec, uint32_t count)
 {
 	barrier(ORDER_STORES);
-	__atomic_store_n(record, htobe32(count), __ATOMIC_RELEASE);
+	__atomic_store_n(dbrec, htobe32(count), __ATOMIC_RELEASE);
 }
 
-/* A completion's last byte, then the rest of it. Pairs with the card writing that byte last. */
-static ALWAYS_INLINE void after_lap_check(void)
+/* A CQE's op_own, then the rest of it. Pairs with the card writing that byte last. */
+static ALWAYS_INLINE void after_owner_check(void)
 {
 	barrier(ORDER_LOADS);
 }
 
-/* Our reads of completions, then the record that lets the card overwrite them. */
-static ALWAYS_INLINE void release_completions(struct cq_record *record, uint32_t consumed)
+/* Our reads of completions, then the doorbell record that lets the card overwrite them. */
+static ALWAYS_INLINE void update_cons_index(struct cq_dbrec *dbrec, uint32_t cons_index)
 {
 	barrier(ORDER_LOADS);
-	__atomic_store_n(&record->consumed, htobe32(consumed & NUMBER_MASK), __ATOMIC_RELEASE);
+	__atomic_store_n(&dbrec->set_ci, htobe32(cons_index & MASK_24_BITS), __ATOMIC_RELEASE);
 }
 
 /* The same, after we have also written to them. */
-static ALWAYS_INLINE void release_rewritten_completions(struct cq_record *record, uint32_t consumed)
+static ALWAYS_INLINE void update_cons_index_after_writes(struct cq_dbrec *dbrec,
+							 uint32_t cons_index)
 {
 	barrier(ORDER_STORES);
-	release_completions(record, consumed);
+	update_cons_index(dbrec, cons_index);
 }
 
-/* The record, then the doorbell that sends the card to read it. */
+/* The doorbell record, then the doorbell that sends the card to read it. */
 static ALWAYS_INLINE void before_doorbell(void)
 {
 	barrier(DRAIN_STORES);
@@ -79,12 +80,12 @@ static ALWAYS_INLINE void write_doorbell(void *doorbell, const void *words)
 }
 
 /* In rising order and each byte once, which memcpy() does not promise. */
-static ALWAYS_INLINE void write_block(void *target, const void *block)
+static ALWAYS_INLINE void write_wqebb(void *target, const void *wqebb)
 {
-	typedef uint64_t unit __attribute__((vector_size(WQE_UNIT), may_alias));
-	const unit *from = block;
-	unit first = from[0], second = from[1], third = from[2], fourth = from[3];
-	volatile unit *to = target;
+	typedef uint64_t ds __attribute__((vector_size(MLX5_SEND_WQE_DS), may_alias));
+	const ds *from = wqebb;
+	ds first = from[0], second = from[1], third = from[2], fourth = from[3];
+	volatile ds *to = target;
 
 	to[0] = first;
 	to[1] = second;

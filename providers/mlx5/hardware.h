@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a ConnectX card reads and writes in memory, and where its doorbells are. */
+/*
+ * What a ConnectX card reads and writes in memory, and where its doorbells are. The names are those
+ * of the vendor's <infiniband/mlx5dv.h> and of the kernel's driver.
+ */
 #ifndef MLX5_HARDWARE_H
 #define MLX5_HARDWARE_H
 
@@ -9,178 +12,184 @@
 #include <stdint.h>
 
 /*
- * A work queue entry (WQE) is a run of 16-byte units. A send WQE starts on a 64-byte block, with a
- * control segment; then come an address or a remote range, an atomic's operands, and the data.
+ * A WQE's size is counted in data segments (DS) of 16 bytes. A send WQE starts on a basic block
+ * (WQEBB), with a control segment; then come an address vector or a remote address, an atomic's
+ * operands, and the data.
  */
-#define WQE_UNIT 16
-#define WQE_BLOCK 64
-#define WQE_MAX_BYTES (63 * WQE_UNIT)
+#define MLX5_SEND_WQE_DS 16
+#define MLX5_SEND_WQE_BB 64
+#define WQE_MAX_BYTES (63 * MLX5_SEND_WQE_DS)
 
-enum wqe_opcode {
-	WQE_SEND_INVALIDATE = 0x01,
-	WQE_WRITE = 0x08,
-	WQE_WRITE_IMMEDIATE = 0x09,
-	WQE_SEND = 0x0a,
-	WQE_SEND_IMMEDIATE = 0x0b,
-	WQE_READ = 0x10,
-	WQE_COMPARE_SWAP = 0x11,
-	WQE_FETCH_ADD = 0x12,
+enum mlx5_opcode {
+	MLX5_OPCODE_SEND_INVAL = 0x01,
+	MLX5_OPCODE_RDMA_WRITE = 0x08,
+	MLX5_OPCODE_RDMA_WRITE_IMM = 0x09,
+	MLX5_OPCODE_SEND = 0x0a,
+	MLX5_OPCODE_SEND_IMM = 0x0b,
+	MLX5_OPCODE_RDMA_READ = 0x10,
+	MLX5_OPCODE_ATOMIC_CS = 0x11,
+	MLX5_OPCODE_ATOMIC_FA = 0x12,
 };
 
-enum wqe_flags {
-	WQE_SOLICITED = 0x02,
-	WQE_SIGNALED = 0x08,
-	WQE_FENCE = 0x80,
+enum mlx5_fm_ce_se {
+	MLX5_WQE_CTRL_SOLICITED = 0x02,
+	MLX5_WQE_CTRL_CQ_UPDATE = 0x08,
+	MLX5_WQE_CTRL_FENCE = 0x80,
 };
 
-struct wqe_control {
-	__be32 block_and_opcode; /* the 16-bit count of blocks before it << 8 | enum wqe_opcode */
-	__be32 qp_and_units;	 /* QP number << 8 | length in units */
-	__be32 flags;
-	__be32 immediate; /* or the key to invalidate */
+struct mlx5_wqe_ctrl_seg {
+	__be32 opmod_idx_opcode; /* the 16-bit count of WQEBBs before it << 8 | enum mlx5_opcode */
+	__be32 qpn_ds;		 /* QP number << 8 | size in DS */
+	__be32 fm_ce_se;	 /* in the last byte; we leave the signature and the rest zero */
+	__be32 imm;		 /* or the rkey to invalidate */
 };
 
-struct wqe_remote {
-	__be64 address;
+struct mlx5_wqe_raddr_seg {
+	__be64 raddr;
 	__be32 rkey;
 	__be32 reserved;
 };
 
-struct wqe_atomic {
-	__be64 swap_or_add;
+struct mlx5_wqe_atomic_seg {
+	__be64 swap_add;
 	__be64 compare;
 };
 
-/* A length of zero means this much, and the bit itself marks inline data. */
-#define SEGMENT_MAX_BYTES 0x80000000U
-#define SEGMENT_INLINE 0x80000000U
-/* An inline segment has only a length; its bytes follow at once. */
+/* What a byte_count of zero means. */
+#define DATA_SEG_MAX_BYTES 0x80000000U
+/* An inline segment has only a byte_count, with this bit; its bytes follow at once. */
+#define MLX5_INLINE_SEG 0x80000000U
 #define INLINE_HEADER_BYTES 4
-/* Ends a receive's list short of its entry's end. */
-#define LKEY_END_OF_LIST 0x100
+/* Ends a receive's scatter list short of the end of its WQE. */
+#define MLX5_INVALID_LKEY 0x100
 
-struct wqe_data {
-	__be32 length;
+struct mlx5_wqe_data_seg {
+	__be32 byte_count;
 	__be32 lkey;
-	__be64 address;
+	__be64 addr;
 };
 
-#define ADDRESS_LONG_FORM 0x80000000U
-#define ADDRESS_HAS_GRH (1U << 30)
-#define ADDRESS_GID_SHIFT 20
+#define MLX5_EXTENDED_UD_AV 0x80000000U
+#define AV_GRH (1U << 30)
+#define AV_SGID_INDEX_SHIFT 20
 #define FLOW_LABEL_MASK 0xfffff
 /* Added to the ibv_rate codes up to IBV_RATE_120_GBPS, which then just fill four bits. */
-#define ADDRESS_RATE_OFFSET 5
+#define MLX5_STAT_RATE_OFFSET 5
 
-struct wqe_address {
+/* An address vector. */
+struct mlx5_wqe_av {
 	__be32 qkey;
 	__be32 reserved0;
-	__be32 remote_qp;
-	uint8_t rate_and_level;
-	uint8_t path_bits;
-	__be16 lid_or_udp_port;
+	__be32 dqp_dct;
+	uint8_t stat_rate_sl;
+	uint8_t fl_mlid;
+	union {
+		__be16 rlid;
+		__be16 udp_sport;
+	};
 	__be32 reserved1;
-	uint8_t mac[6];
-	uint8_t traffic_class;
+	uint8_t rmac[6];
+	uint8_t tclass;
 	uint8_t hop_limit;
-	__be32 gid_and_flow;
-	uint8_t gid[16];
+	__be32 grh_gid_fl;
+	uint8_t rgid[16];
 };
 
-/* Starts each entry of an SRQ. The card follows these links. */
-struct wqe_link {
+/* Starts each WQE of an SRQ. The card follows these links. */
+struct mlx5_wqe_srq_next_seg {
 	__be16 reserved0;
-	__be16 next;
+	__be16 next_wqe_index;
 	uint8_t reserved1[12];
 };
 
-enum cqe_kind {
-	CQE_SENT = 0,
-	CQE_RECEIVED_WRITE = 1,
-	CQE_RECEIVED = 2,
-	CQE_RECEIVED_IMMEDIATE = 3,
-	CQE_RECEIVED_INVALIDATE = 4,
-	CQE_RESIZED = 5,
-	CQE_SEND_FAILED = 13,
-	CQE_RECEIVE_FAILED = 14,
-	CQE_UNUSED = 15,
+enum mlx5_cqe_opcode {
+	MLX5_CQE_REQ = 0,
+	MLX5_CQE_RESP_WR_IMM = 1,
+	MLX5_CQE_RESP_SEND = 2,
+	MLX5_CQE_RESP_SEND_IMM = 3,
+	MLX5_CQE_RESP_SEND_INV = 4,
+	MLX5_CQE_RESIZE_CQ = 5,
+	MLX5_CQE_REQ_ERR = 13,
+	MLX5_CQE_RESP_ERR = 14,
+	MLX5_CQE_INVALID = 15,
 };
 
-enum cqe_syndrome {
-	SYNDROME_LOCAL_LENGTH = 0x01,
-	SYNDROME_LOCAL_OPERATION = 0x02,
-	SYNDROME_LOCAL_PROTECTION = 0x04,
-	SYNDROME_FLUSHED = 0x05,
-	SYNDROME_BIND = 0x06,
-	SYNDROME_BAD_RESPONSE = 0x10,
-	SYNDROME_LOCAL_ACCESS = 0x11,
-	SYNDROME_REMOTE_REQUEST = 0x12,
-	SYNDROME_REMOTE_ACCESS = 0x13,
-	SYNDROME_REMOTE_OPERATION = 0x14,
-	SYNDROME_RETRIES = 0x15,
-	SYNDROME_RNR_RETRIES = 0x16,
-	SYNDROME_REMOTE_ABORT = 0x22,
+enum mlx5_cqe_syndrome {
+	MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR = 0x01,
+	MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR = 0x02,
+	MLX5_CQE_SYNDROME_LOCAL_PROT_ERR = 0x04,
+	MLX5_CQE_SYNDROME_WR_FLUSH_ERR = 0x05,
+	MLX5_CQE_SYNDROME_MW_BIND_ERR = 0x06,
+	MLX5_CQE_SYNDROME_BAD_RESP_ERR = 0x10,
+	MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR = 0x11,
+	MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR = 0x12,
+	MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR = 0x13,
+	MLX5_CQE_SYNDROME_REMOTE_OP_ERR = 0x14,
+	MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR = 0x15,
+	MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR = 0x16,
+	MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR = 0x22,
 };
 
-/* QP numbers, user indices and a CQ's counters all have 24 bits. */
-#define NUMBER_MASK 0xffffff
+/* QP numbers, user indices and a CQ's consumer index all have 24 bits. */
+#define MASK_24_BITS 0xffffff
+/* In op_own. The card inverts what it writes here each time that it wraps around the CQ. */
+#define MLX5_CQE_OWNER_MASK 1
 
-struct cqe {
+struct mlx5_cqe64 {
 	uint8_t reserved0[17];
-	uint8_t path_bits;
+	uint8_t ml_path;
 	uint8_t reserved1[4];
-	__be16 source_lid;
-	__be32 source; /* has a GRH << 28 (two bits) | service level << 24 | QP number */
+	__be16 slid;
+	__be32 flags_rqpn; /* has a GRH << 28 (two bits) | SL << 24 | source QP */
 	uint8_t reserved2[4];
-	__be32 user_index; /* what we told the kernel when it made the QP */
-	__be32 immediate;
+	__be32 srqn_uidx; /* the user index that we gave the kernel when it made the QP */
+	__be32 imm_inval_pkey;
 	uint8_t reserved3[4];
-	__be32 length;
+	__be32 byte_cnt;
 	union {
 		__be64 timestamp;
 		struct {
 			uint8_t reserved4[6];
-			uint8_t vendor_syndrome;
+			uint8_t vendor_err_synd;
 			uint8_t syndrome;
 		};
 	};
 	union {
-		__be32 opcode_and_qp;
+		__be32 sop_drop_qpn;
 		uint8_t wqe_opcode;
 	};
-	__be16 wqe_index;
+	__be16 wqe_counter;
 	uint8_t reserved5;
-	/* enum cqe_kind << 4 | the parity of the lap on which the card wrote it. Written last. */
-	uint8_t kind_and_lap;
+	uint8_t op_own; /* enum mlx5_cqe_opcode << 4 | the owner bit. Written last. */
 };
 
 /* Doorbell records: counters in memory, which the card reads when it needs to. */
-struct qp_record {
-	__be32 receives; /* an SRQ has only this */
-	__be32 send_blocks;
+struct qp_dbrec {
+	__be32 rcv; /* an SRQ has only this */
+	__be32 snd; /* in WQEBBs */
 };
 
-#define ARM_SEQUENCE_SHIFT 28
-#define ARM_SOLICITED_ONLY (1U << 24)
+#define CQ_ARM_SN_SHIFT 28
+#define MLX5_CQ_DB_REQ_NOT_SOL (1U << 24)
 
-struct cq_record {
-	__be32 consumed;
+struct cq_dbrec {
+	__be32 set_ci;
 	__be32 arm;
 };
 
 /*
- * A user access region (UAR) is the card's own memory. It has a doorbell for CQs and four send
- * registers, of which the kernel hands out two. Each register has two halves, used in turn.
+ * A user access region (UAR) is the card's own memory. It has a doorbell for CQs and four BlueFlame
+ * registers (bfregs), of which the kernel hands out two. Each has two buffers, used in turn.
  */
-#define UAR_BYTES 4096
-#define UAR_CQ_DOORBELL 0x20
-#define UAR_FIRST_REGISTER 0x800
-#define UAR_REGISTERS 4
-#define UAR_USABLE_REGISTERS 2
+#define MLX5_ADAPTER_PAGE_SIZE 4096
+#define MLX5_CQ_DOORBELL 0x20
+#define MLX5_BF_OFFSET 0x800
+#define MLX5_BFREGS_PER_UAR 4
+#define MLX5_NON_FP_BFREGS_PER_UAR 2
 
-static_assert(sizeof(struct wqe_control) == WQE_UNIT, "control segment");
-static_assert(sizeof(struct wqe_address) == 3 * WQE_UNIT, "address segment");
-static_assert(sizeof(struct wqe_link) == WQE_UNIT, "link segment");
-static_assert(sizeof(struct cqe) == 64, "completion");
+static_assert(sizeof(struct mlx5_wqe_ctrl_seg) == MLX5_SEND_WQE_DS, "control segment");
+static_assert(sizeof(struct mlx5_wqe_av) == 3 * MLX5_SEND_WQE_DS, "address vector");
+static_assert(sizeof(struct mlx5_wqe_srq_next_seg) == MLX5_SEND_WQE_DS, "next segment");
+static_assert(sizeof(struct mlx5_cqe64) == 64, "CQE");
 
 #endif

@@ -2,7 +2,8 @@
 /*
  * The objects of the provider for ConnectX-4 and later cards.
  *
- * Locks nest in one way only: an SRQ's inside a CQ's, and a register's inside a send queue's.
+ * Locks nest in one way only: an SRQ's inside a CQ's, and a BlueFlame register's inside a send
+ * queue's.
  */
 #ifndef MLX5_H
 #define MLX5_H
@@ -15,8 +16,10 @@
 #include <rdma/mlx5-abi.h>
 
 #include "barrier.h"
+#include "util/list.h"
 #include "util/lock.h"
 #include "util/udata.h"
+#include "util/wr_batch.h"
 
 #define OWN_CACHE_LINE _Alignas(CACHE_LINE)
 
@@ -26,15 +29,29 @@ struct buffer {
 	size_t length;
 };
 
-/* Where send queues ring. BlueFlame writes a whole WQE there, which saves the card fetching it. */
-struct send_register {
+/* A doorbell record's place in its context's pages. */
+struct dbrec {
+	void *addr;
+	struct dbrec_page *page;
+};
+
+/* A BlueFlame register: a send queue's doorbell, which can take a whole WQE to save its fetch. */
+struct bfreg {
 	OWN_CACHE_LINE struct lock lock; /* needed only if the kernel gives it to many QPs */
-	uint8_t *half;			 /* the half to write next */
-	uint32_t half_bytes;		 /* zero where writes cannot be combined */
-	uint32_t blueflame_bytes;	 /* the longest WQE to write whole */
+	uint8_t *buf;			 /* which of its two buffers to write next */
+	uint32_t buf_size;		 /* zero where writes cannot be combined */
+	uint32_t max_wqe_bytes;		 /* the longest WQE to write whole */
 	/* For the dynamic registers, which each serve one thread domain's QPs. */
 	struct ibv_td *domain;
 	uint32_t users;
+};
+
+/* What an address handle needs to know of a port. None of it changes. */
+struct port_info {
+	bool known;
+	bool ethernet;
+	bool grh_required;
+	uint32_t gid_count;
 };
 
 struct mlx5_context {
@@ -43,11 +60,13 @@ struct mlx5_context {
 
 	pthread_mutex_t mutex; /* for changes to all that follows */
 	/* The static registers, then room for the dynamic ones. */
-	struct send_register *registers;
-	uint32_t register_count;
-	void **pages;
-	uint32_t page_count;
+	struct bfreg *bfregs;
+	uint32_t bfreg_count;
+	void **uar_pages;
+	uint32_t uar_page_count;
 	void *clock_page; /* NULL where the kernel cannot offer it alone */
+	struct list dbrec_pages;
+	struct port_info ports[UINT8_MAX + 1];
 
 	/* QPs by user index. It never moves, so that polling can read it without a lock. */
 	struct mlx5_qp **qps;
@@ -64,27 +83,27 @@ struct retired_ring {
 
 struct mlx5_cq {
 	struct anyverbs_cq base;
-	/* See cursor_entry(). Written under the lock; read without it, to see if the CQ is empty.
-	 */
+	/* See cqe.h. Written under the lock; read without it, to see if the CQ is empty. */
 	uintptr_t cursor;
 	struct lock lock;
-	uint32_t consumed;
+	uint32_t cons_index;
 	uint32_t entries;
-	struct cqe *ring;
-	struct cq_record *record;
+	struct mlx5_cqe64 *ring;
+	struct cq_dbrec *dbrec;
 	struct mlx5_qp **qps;
 	/* What ibv_start_poll() or ibv_next_poll() last stopped at. */
-	const struct cqe *current;
+	const struct mlx5_cqe64 *current;
 
-	uint32_t number;
-	uint32_t events;
+	uint32_t cqn;
+	uint32_t arm_sn;
 	void *doorbell;
 	struct buffer buffer;
+	struct dbrec db;
 	/* Rings from before a resize stay mapped, for a thread that is just then peeking at one. */
 	struct retired_ring *retired;
 };
 
-/* What is remembered about the WQE that starts at a block. */
+/* What is remembered about the WQE that starts at a WQEBB. */
 struct send_slot {
 	uint64_t wr_id;
 	uint32_t posted; /* the queue's count, this request included */
@@ -97,17 +116,37 @@ struct operation {
 };
 
 enum operation_traits {
-	HAS_IMMEDIATE = 1 << 0,
+	HAS_IMM = 1 << 0,
 	HAS_INVALIDATE = 1 << 1,
-	HAS_ADDRESS = 1 << 2,
-	HAS_REMOTE = 1 << 3,
+	HAS_AV = 1 << 2,
+	HAS_RADDR = 1 << 3,
 	HAS_ATOMIC = 1 << 4,
-	FETCHES = 1 << 5,
-	/* With one SGE it fits one block, and is common enough to have a way of its own. */
-	CAN_BE_SHORT = 1 << 6,
+	IS_RD_ATOMIC = 1 << 5,
+	/* With one SGE it fits one WQEBB, and is common enough to have a way of its own. */
+	FITS_ONE_WQEBB = 1 << 6,
 };
 
 #define OPERATION_COUNT (IBV_WR_SEND_WITH_INV + 1)
+
+static ALWAYS_INLINE struct operation operation_of(enum ibv_wr_opcode opcode)
+{
+	static const struct operation operations[OPERATION_COUNT] = {
+		[IBV_WR_SEND] = { MLX5_OPCODE_SEND, FITS_ONE_WQEBB },
+		[IBV_WR_SEND_WITH_IMM] = { MLX5_OPCODE_SEND_IMM, FITS_ONE_WQEBB | HAS_IMM },
+		[IBV_WR_SEND_WITH_INV] = { MLX5_OPCODE_SEND_INVAL, HAS_INVALIDATE },
+		[IBV_WR_RDMA_WRITE] = { MLX5_OPCODE_RDMA_WRITE, FITS_ONE_WQEBB | HAS_RADDR },
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = { MLX5_OPCODE_RDMA_WRITE_IMM,
+						 FITS_ONE_WQEBB | HAS_RADDR | HAS_IMM },
+		[IBV_WR_RDMA_READ] = { MLX5_OPCODE_RDMA_READ,
+				       FITS_ONE_WQEBB | HAS_RADDR | IS_RD_ATOMIC },
+		[IBV_WR_ATOMIC_CMP_AND_SWP] = { MLX5_OPCODE_ATOMIC_CS, HAS_ATOMIC | IS_RD_ATOMIC },
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = { MLX5_OPCODE_ATOMIC_FA,
+						  HAS_ATOMIC | IS_RD_ATOMIC },
+	};
+
+	return opcode < OPERATION_COUNT ? operations[opcode] : (struct operation){ 0 };
+}
+
 #define WQE_SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
 /*
@@ -119,16 +158,16 @@ struct send_queue {
 	uint32_t posted;
 	/* @depth, or zero while the QP's state forbids sending: one test covers both. */
 	uint32_t limit;
-	uint32_t block_mask;
-	uint16_t next_block;
-	uint32_t qp_number_shifted;
+	uint32_t wqebb_mask;
+	uint16_t next_wqebb;
+	uint32_t qpn_shifted;
 	uint32_t max_sge;
 	uint8_t *ring;
 	uint8_t *ring_end;
 	struct send_slot *slots;
-	struct send_register *reg;
-	__be32 *record;
-	__be32 flags[WQE_SEND_FLAGS + 1]; /* a control segment's, by ibv_send_flags */
+	struct bfreg *bf;
+	__be32 *dbrec;
+	__be32 fm_ce_se[WQE_SEND_FLAGS + 1]; /* a control segment's, by ibv_send_flags */
 	struct operation operations[OPERATION_COUNT];
 	uint32_t max_inline;
 	uint32_t depth;
@@ -137,16 +176,13 @@ struct send_queue {
 
 /* What has been built since ibv_wr_start(). The send queue's lock covers it. */
 struct batch {
+	struct wr_batch common;
 	uint32_t first_posted;
-	uint16_t first_block;
-	int error;
+	uint16_t first_wqebb;
 	/* The latest WQE, which the ibv_wr_set_*() functions fill in. */
-	struct wqe_control *control;
-	uint8_t *data;
+	struct mlx5_wqe_ctrl_seg *ctrl;
 	uint8_t *end;
 	uint64_t wr_id;
-	enum ibv_wr_opcode opcode;
-	bool needs_address;
 };
 
 struct recv_queue {
@@ -160,7 +196,7 @@ struct recv_queue {
 	uint32_t completed; /* written by whoever polls */
 	uint8_t *ring;
 	uint64_t *wr_ids;
-	__be32 *record;
+	__be32 *dbrec;
 };
 
 struct mlx5_qp {
@@ -169,6 +205,7 @@ struct mlx5_qp {
 	struct batch batch;
 	OWN_CACHE_LINE struct recv_queue rq;
 	struct buffer buffer;
+	struct dbrec db;
 	uint32_t user_index;
 };
 
@@ -184,13 +221,15 @@ struct mlx5_srq {
 	uint32_t depth;
 	uint8_t *ring;
 	uint64_t *wr_ids;
-	__be32 *record;
+	__be32 *dbrec;
 	struct buffer buffer;
+	struct dbrec db;
 };
 
 struct mlx5_ah {
 	struct ibv_ah base;
-	struct wqe_address address;
+	struct mlx5_wqe_av av;
+	bool in_kernel;
 };
 
 #define DEFINE_CAST(name)                                                      \
@@ -204,9 +243,9 @@ DEFINE_CAST(qp)
 DEFINE_CAST(srq)
 DEFINE_CAST(ah)
 
-static inline struct wqe_link *srq_entry(const struct mlx5_srq *srq, uint32_t index)
+static inline struct mlx5_wqe_srq_next_seg *srq_wqe(const struct mlx5_srq *srq, uint32_t index)
 {
-	return (struct wqe_link *)(srq->ring + index * srq->stride);
+	return (struct mlx5_wqe_srq_next_seg *)(srq->ring + index * srq->stride);
 }
 
 /* A command's driver data, in both directions. */
@@ -214,36 +253,42 @@ static inline struct wqe_link *srq_entry(const struct mlx5_srq *srq, uint32_t in
 	(&(struct anyverbs_udata){ &(request), sizeof(request), &(reply), sizeof(reply) })
 
 /* buffer.c */
-int buffer_alloc(struct buffer *buffer, size_t length);
-void buffer_free(struct buffer *buffer);
+int mlx5_check_can_pin(struct ibv_context *context);
+int mlx5_buffer_alloc(struct mlx5_context *context, struct buffer *buffer, size_t length);
+void mlx5_buffer_free(struct buffer *buffer);
 
-/* registers.c */
-void registers_request(struct mlx5_ib_alloc_ucontext_req_v2 *request);
-int registers_map(struct mlx5_context *context);
-void registers_unmap(struct mlx5_context *context);
+/* dbrec.c */
+int mlx5_dbrec_alloc(struct mlx5_context *context, struct dbrec *dbrec);
+void mlx5_dbrec_free(struct mlx5_context *context, const struct dbrec *dbrec);
+
+/* uar.c */
+void mlx5_request_bfregs(struct mlx5_ib_alloc_ucontext_req_v2 *request);
+int mlx5_map_uars(struct mlx5_context *context);
+void mlx5_unmap_uars(struct mlx5_context *context);
 int mlx5_query_clock(struct ibv_context *context, struct timespec *raw_clock);
-struct send_register *register_from_kernel(struct mlx5_context *context, uint32_t index);
-struct send_register *register_for_domain(struct mlx5_context *context, struct ibv_td *domain,
-					  uint32_t *index);
-void register_put(struct mlx5_context *context, struct send_register *reg);
+struct bfreg *mlx5_static_bfreg(struct mlx5_context *context, uint32_t index);
+struct bfreg *mlx5_get_dynamic_bfreg(struct mlx5_context *context, struct ibv_td *domain,
+				     uint32_t *index);
+void mlx5_put_bfreg(struct mlx5_context *context, struct bfreg *bf);
 
 /* ah.c */
 int mlx5_create_ah(struct ibv_ah *ah, const struct ibv_ah_attr *attr);
+int mlx5_destroy_ah(struct ibv_ah *ah);
 
 /* cq.c */
 int mlx5_create_cq(struct ibv_cq *cq, const struct ibv_cq_init_attr_ex *attr);
 int mlx5_resize_cq(struct ibv_cq *cq, int cqe);
 int mlx5_destroy_cq(struct ibv_cq *cq);
-void cq_purge(struct mlx5_cq *cq, const struct mlx5_qp *qp);
+void mlx5_cq_purge(struct mlx5_cq *cq, const struct mlx5_qp *qp);
 
 /* poll.c */
 int mlx5_poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc);
 int mlx5_req_notify_cq(struct ibv_cq *cq, int solicited_only);
 void mlx5_cq_event(struct ibv_cq *cq);
-void poll_set_functions(struct ibv_cq_ex *cq);
+void mlx5_init_polling(struct ibv_cq_ex *cq);
 
 /* qp.c */
-uint32_t qp_inline_limit(const struct mlx5_context *context);
+uint32_t mlx5_max_inline_data(const struct mlx5_context *context);
 int mlx5_create_qp(struct ibv_qp *qp, struct ibv_qp_init_attr_ex *attr);
 int mlx5_modify_qp(struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 int mlx5_destroy_qp(struct ibv_qp *qp);
@@ -257,7 +302,8 @@ int mlx5_destroy_srq(struct ibv_srq *srq);
 int mlx5_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 
 /* builder.c */
-void builder_set_functions(struct ibv_qp_ex *qp);
+void mlx5_init_builder(struct mlx5_qp *qp, const struct ibv_qp_init_attr_ex *attr,
+		       uint32_t opcodes);
 
 /* recv.c */
 int mlx5_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);

@@ -3,102 +3,104 @@
 #include "cqe.h"
 #include "util/wc_cq.h"
 
-/* The part of an ibv_wc that follows from the kind of completion alone. */
-struct meaning {
+/* The part of an ibv_wc that follows from the opcode alone. */
+struct wc_fields {
 	uint8_t opcode;
 	uint8_t flags;
 };
 
 #define WQE_OPCODE_MASK 0x1f
 
-static const struct meaning sent[WQE_OPCODE_MASK + 1] = {
-	[WQE_SEND] = { IBV_WC_SEND, 0 },
-	[WQE_SEND_IMMEDIATE] = { IBV_WC_SEND, IBV_WC_WITH_IMM },
-	[WQE_SEND_INVALIDATE] = { IBV_WC_SEND, 0 },
-	[WQE_WRITE] = { IBV_WC_RDMA_WRITE, 0 },
-	[WQE_WRITE_IMMEDIATE] = { IBV_WC_RDMA_WRITE, IBV_WC_WITH_IMM },
-	[WQE_READ] = { IBV_WC_RDMA_READ, 0 },
-	[WQE_COMPARE_SWAP] = { IBV_WC_COMP_SWAP, 0 },
-	[WQE_FETCH_ADD] = { IBV_WC_FETCH_ADD, 0 },
+static const struct wc_fields req_wc[WQE_OPCODE_MASK + 1] = {
+	[MLX5_OPCODE_SEND] = { IBV_WC_SEND, 0 },
+	[MLX5_OPCODE_SEND_IMM] = { IBV_WC_SEND, IBV_WC_WITH_IMM },
+	[MLX5_OPCODE_SEND_INVAL] = { IBV_WC_SEND, 0 },
+	[MLX5_OPCODE_RDMA_WRITE] = { IBV_WC_RDMA_WRITE, 0 },
+	[MLX5_OPCODE_RDMA_WRITE_IMM] = { IBV_WC_RDMA_WRITE, IBV_WC_WITH_IMM },
+	[MLX5_OPCODE_RDMA_READ] = { IBV_WC_RDMA_READ, 0 },
+	[MLX5_OPCODE_ATOMIC_CS] = { IBV_WC_COMP_SWAP, 0 },
+	[MLX5_OPCODE_ATOMIC_FA] = { IBV_WC_FETCH_ADD, 0 },
 };
 
-static const struct meaning received[CQE_UNUSED + 1] = {
-	[CQE_RECEIVED_WRITE] = { IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM },
-	[CQE_RECEIVED] = { IBV_WC_RECV, 0 },
-	[CQE_RECEIVED_IMMEDIATE] = { IBV_WC_RECV, IBV_WC_WITH_IMM },
-	[CQE_RECEIVED_INVALIDATE] = { IBV_WC_RECV, IBV_WC_WITH_INV },
-	[CQE_RECEIVE_FAILED] = { IBV_WC_RECV, 0 },
+static const struct wc_fields resp_wc[MLX5_CQE_INVALID + 1] = {
+	[MLX5_CQE_RESP_WR_IMM] = { IBV_WC_RECV_RDMA_WITH_IMM, IBV_WC_WITH_IMM },
+	[MLX5_CQE_RESP_SEND] = { IBV_WC_RECV, 0 },
+	[MLX5_CQE_RESP_SEND_IMM] = { IBV_WC_RECV, IBV_WC_WITH_IMM },
+	[MLX5_CQE_RESP_SEND_INV] = { IBV_WC_RECV, IBV_WC_WITH_INV },
+	[MLX5_CQE_RESP_ERR] = { IBV_WC_RECV, 0 },
 };
 
 static const uint8_t statuses[] = {
-	[SYNDROME_LOCAL_LENGTH] = IBV_WC_LOC_LEN_ERR,
-	[SYNDROME_LOCAL_OPERATION] = IBV_WC_LOC_QP_OP_ERR,
-	[SYNDROME_LOCAL_PROTECTION] = IBV_WC_LOC_PROT_ERR,
-	[SYNDROME_FLUSHED] = IBV_WC_WR_FLUSH_ERR,
-	[SYNDROME_BIND] = IBV_WC_MW_BIND_ERR,
-	[SYNDROME_BAD_RESPONSE] = IBV_WC_BAD_RESP_ERR,
-	[SYNDROME_LOCAL_ACCESS] = IBV_WC_LOC_ACCESS_ERR,
-	[SYNDROME_REMOTE_REQUEST] = IBV_WC_REM_INV_REQ_ERR,
-	[SYNDROME_REMOTE_ACCESS] = IBV_WC_REM_ACCESS_ERR,
-	[SYNDROME_REMOTE_OPERATION] = IBV_WC_REM_OP_ERR,
-	[SYNDROME_RETRIES] = IBV_WC_RETRY_EXC_ERR,
-	[SYNDROME_RNR_RETRIES] = IBV_WC_RNR_RETRY_EXC_ERR,
-	[SYNDROME_REMOTE_ABORT] = IBV_WC_REM_ABORT_ERR,
+	[MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR] = IBV_WC_LOC_LEN_ERR,
+	[MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR] = IBV_WC_LOC_QP_OP_ERR,
+	[MLX5_CQE_SYNDROME_LOCAL_PROT_ERR] = IBV_WC_LOC_PROT_ERR,
+	[MLX5_CQE_SYNDROME_WR_FLUSH_ERR] = IBV_WC_WR_FLUSH_ERR,
+	[MLX5_CQE_SYNDROME_MW_BIND_ERR] = IBV_WC_MW_BIND_ERR,
+	[MLX5_CQE_SYNDROME_BAD_RESP_ERR] = IBV_WC_BAD_RESP_ERR,
+	[MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR] = IBV_WC_LOC_ACCESS_ERR,
+	[MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR] = IBV_WC_REM_INV_REQ_ERR,
+	[MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR] = IBV_WC_REM_ACCESS_ERR,
+	[MLX5_CQE_SYNDROME_REMOTE_OP_ERR] = IBV_WC_REM_OP_ERR,
+	[MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR] = IBV_WC_RETRY_EXC_ERR,
+	[MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR] = IBV_WC_RNR_RETRY_EXC_ERR,
+	[MLX5_CQE_SYNDROME_REMOTE_ABORTED_ERR] = IBV_WC_REM_ABORT_ERR,
 };
 
 /*
  * Takes no lock. The second look at the cursor catches another thread having moved on meanwhile,
- * when the entry that we looked at may belong to a later lap, or to a ring that was resized away.
+ * when the entry that we looked at may belong to a later pass, or to a ring that was resized away.
  */
-static ALWAYS_INLINE bool surely_empty(const struct mlx5_cq *cq)
+static ALWAYS_INLINE bool cq_is_empty(const struct mlx5_cq *cq)
 {
 	uintptr_t cursor = __atomic_load_n(&cq->cursor, __ATOMIC_ACQUIRE);
 
 	return !cursor_ready(cursor) && cursor == __atomic_load_n(&cq->cursor, __ATOMIC_RELAXED);
 }
 
-static ALWAYS_INLINE bool succeeded(const struct cqe *cqe)
+static ALWAYS_INLINE bool cqe_is_ok(const struct mlx5_cqe64 *cqe)
 {
-	return cqe_kind(cqe) <= CQE_RECEIVED_INVALIDATE;
+	return cqe_opcode(cqe) <= MLX5_CQE_RESP_SEND_INV;
 }
 
-static ALWAYS_INLINE const struct meaning *sent_meaning(const struct cqe *cqe)
+static ALWAYS_INLINE const struct wc_fields *req_fields(const struct mlx5_cqe64 *cqe)
 {
-	return &sent[cqe->wqe_opcode & WQE_OPCODE_MASK];
+	return &req_wc[cqe->wqe_opcode & WQE_OPCODE_MASK];
 }
 
 /* The card counts bytes only for a read. */
-static ALWAYS_INLINE uint32_t sent_length(const struct cqe *cqe)
+static ALWAYS_INLINE uint32_t req_byte_len(const struct mlx5_cqe64 *cqe)
 {
-	if (cqe->wqe_opcode < WQE_READ)
+	if (cqe->wqe_opcode < MLX5_OPCODE_RDMA_READ)
 		return 0;
-	return cqe->wqe_opcode == WQE_READ ? be32toh(cqe->length) : sizeof(uint64_t);
+	return cqe->wqe_opcode == MLX5_OPCODE_RDMA_READ ? be32toh(cqe->byte_cnt) : sizeof(uint64_t);
 }
 
-static ALWAYS_INLINE unsigned int received_flags(const struct cqe *cqe)
+static ALWAYS_INLINE unsigned int resp_wc_flags(const struct mlx5_cqe64 *cqe)
 {
-	return received[cqe_kind(cqe)].flags | (cqe->source & htobe32(3U << 28) ? IBV_WC_GRH : 0);
+	return resp_wc[cqe_opcode(cqe)].flags |
+	       (cqe->flags_rqpn & htobe32(3U << 28) ? IBV_WC_GRH : 0);
 }
 
 /* An invalidated key shares the field of an immediate, but is in the host's byte order. */
-static ALWAYS_INLINE uint32_t received_immediate(const struct cqe *cqe)
+static ALWAYS_INLINE uint32_t resp_imm_data(const struct mlx5_cqe64 *cqe)
 {
-	return cqe_kind(cqe) == CQE_RECEIVED_INVALIDATE ? be32toh(cqe->immediate) : cqe->immediate;
+	return cqe_opcode(cqe) == MLX5_CQE_RESP_SEND_INV ? be32toh(cqe->imm_inval_pkey)
+							 : cqe->imm_inval_pkey;
 }
 
-static ALWAYS_INLINE uint32_t source_qp(const struct cqe *cqe)
+static ALWAYS_INLINE uint32_t source_qp(const struct mlx5_cqe64 *cqe)
 {
-	return be32toh(cqe->source) & NUMBER_MASK;
+	return be32toh(cqe->flags_rqpn) & MASK_24_BITS;
 }
 
-static ALWAYS_INLINE uint8_t service_level(const struct cqe *cqe)
+static ALWAYS_INLINE uint8_t service_level(const struct mlx5_cqe64 *cqe)
 {
-	return be32toh(cqe->source) >> 24 & 0xf;
+	return be32toh(cqe->flags_rqpn) >> 24 & 0xf;
 }
 
-static ALWAYS_INLINE uint8_t path_bits(const struct cqe *cqe)
+static ALWAYS_INLINE uint8_t path_bits(const struct mlx5_cqe64 *cqe)
 {
-	return cqe->path_bits & 0x7f;
+	return cqe->ml_path & 0x7f;
 }
 
 /*
@@ -107,16 +109,16 @@ static ALWAYS_INLINE uint8_t path_bits(const struct cqe *cqe)
  */
 
 /* Also frees the unsignalled requests before it. */
-static ALWAYS_INLINE uint64_t retire_send(struct send_queue *sq, const struct cqe *cqe)
+static ALWAYS_INLINE uint64_t retire_send(struct send_queue *sq, const struct mlx5_cqe64 *cqe)
 {
-	const struct send_slot *slot = &sq->slots[be16toh(cqe->wqe_index) & sq->block_mask];
+	const struct send_slot *slot = &sq->slots[be16toh(cqe->wqe_counter) & sq->wqebb_mask];
 	uint64_t wr_id = slot->wr_id;
 
 	__atomic_store_n(&sq->completed, slot->posted, __ATOMIC_RELEASE);
 	return wr_id;
 }
 
-static ALWAYS_INLINE uint64_t retire_receive(struct mlx5_qp *qp, const struct cqe *cqe)
+static ALWAYS_INLINE uint64_t retire_receive(struct mlx5_qp *qp, const struct mlx5_cqe64 *cqe)
 {
 	struct recv_queue *rq = &qp->rq;
 	uint32_t completed;
@@ -131,92 +133,93 @@ static ALWAYS_INLINE uint64_t retire_receive(struct mlx5_qp *qp, const struct cq
 }
 
 /* For an error, or for an entry that makes no sense, which is reported as a general error. */
-static COLD void read_failure(struct mlx5_qp *qp, const struct cqe *cqe, struct ibv_wc *wc)
+static COLD void read_error_cqe(struct mlx5_qp *qp, const struct mlx5_cqe64 *cqe, struct ibv_wc *wc)
 {
-	enum cqe_kind kind = cqe_kind(cqe);
+	enum mlx5_cqe_opcode opcode = cqe_opcode(cqe);
 
-	*wc = (struct ibv_wc){ .status = IBV_WC_GENERAL_ERR, .vendor_err = cqe->vendor_syndrome };
-	if (!qp || (kind != CQE_SEND_FAILED && kind != CQE_RECEIVE_FAILED)) {
+	*wc = (struct ibv_wc){ .status = IBV_WC_GENERAL_ERR, .vendor_err = cqe->vendor_err_synd };
+	if (!qp || (opcode != MLX5_CQE_REQ_ERR && opcode != MLX5_CQE_RESP_ERR)) {
 		anyverbs_log(ANYVERBS_LOG_WARN,
-			     "mlx5: a completion of kind %u for user index %u "
+			     "mlx5: a CQE with opcode %u for user index %u "
 			     "matches no request",
-			     kind, be32toh(cqe->user_index) & NUMBER_MASK);
+			     opcode, be32toh(cqe->srqn_uidx) & MASK_24_BITS);
 		return;
 	}
 	if (cqe->syndrome < ARRAY_SIZE(statuses) && statuses[cqe->syndrome])
 		wc->status = statuses[cqe->syndrome];
 	wc->qp_num = qp->base.ibv.qp_num;
-	wc->opcode = kind == CQE_SEND_FAILED ? sent_meaning(cqe)->opcode : IBV_WC_RECV;
-	wc->wr_id = kind == CQE_SEND_FAILED ? retire_send(&qp->sq, cqe) : retire_receive(qp, cqe);
+	wc->opcode = opcode == MLX5_CQE_REQ_ERR ? req_fields(cqe)->opcode : IBV_WC_RECV;
+	wc->wr_id =
+		opcode == MLX5_CQE_REQ_ERR ? retire_send(&qp->sq, cqe) : retire_receive(qp, cqe);
 	anyverbs_explain_completion(qp->base.ibv.context, wc->qp_num, wc->status, wc->vendor_err);
 }
 
-static ALWAYS_INLINE void read_completion(struct mlx5_cq *cq, const struct cqe *cqe,
+static ALWAYS_INLINE void read_completion(struct mlx5_cq *cq, const struct mlx5_cqe64 *cqe,
 					  struct ibv_wc *wc)
 {
 	struct mlx5_qp *qp = cqe_qp(cq, cqe);
 
-	if (unlikely(!qp || !succeeded(cqe))) {
-		read_failure(qp, cqe, wc);
+	if (unlikely(!qp || !cqe_is_ok(cqe))) {
+		read_error_cqe(qp, cqe, wc);
 		return;
 	}
 	wc->status = IBV_WC_SUCCESS;
 	wc->vendor_err = 0;
 	wc->qp_num = qp->base.ibv.qp_num;
-	if (cqe_kind(cqe) == CQE_SENT) {
-		const struct meaning *meaning = sent_meaning(cqe);
+	if (cqe_opcode(cqe) == MLX5_CQE_REQ) {
+		const struct wc_fields *fields = req_fields(cqe);
 
-		wc->opcode = meaning->opcode;
-		wc->wc_flags = meaning->flags;
-		wc->byte_len = sent_length(cqe);
+		wc->opcode = fields->opcode;
+		wc->wc_flags = fields->flags;
+		wc->byte_len = req_byte_len(cqe);
 		wc->wr_id = retire_send(&qp->sq, cqe);
 	} else {
-		wc->opcode = received[cqe_kind(cqe)].opcode;
-		wc->wc_flags = received_flags(cqe);
-		wc->byte_len = be32toh(cqe->length);
-		wc->imm_data = received_immediate(cqe);
+		wc->opcode = resp_wc[cqe_opcode(cqe)].opcode;
+		wc->wc_flags = resp_wc_flags(cqe);
+		wc->byte_len = be32toh(cqe->byte_cnt);
+		wc->imm_data = resp_imm_data(cqe);
 		wc->src_qp = source_qp(cqe);
 		wc->pkey_index = 0;
-		wc->slid = be16toh(cqe->source_lid);
+		wc->slid = be16toh(cqe->slid);
 		wc->sl = service_level(cqe);
 		wc->dlid_path_bits = path_bits(cqe);
 		wc->wr_id = retire_receive(qp, cqe);
 	}
 }
 
-/* The next completion, or NULL. The card may not reuse it before release_completions(). */
-static ALWAYS_INLINE const struct cqe *take_entry(struct mlx5_cq *cq)
+/* The next completion, or NULL. The card may not reuse it before update_cons_index(). */
+static ALWAYS_INLINE const struct mlx5_cqe64 *next_cqe(struct mlx5_cq *cq)
 {
 	uintptr_t cursor = cq->cursor;
-	uint32_t consumed = cq->consumed + 1;
-	uintptr_t next = cursor + sizeof(struct cqe);
+	uint32_t cons_index = cq->cons_index + 1;
+	uintptr_t next = cursor + sizeof(struct mlx5_cqe64);
 
 	if (!cursor_ready(cursor))
 		return NULL;
-	after_lap_check();
-	if (unlikely(!(consumed & (cq->entries - 1))))
-		next = (uintptr_t)cq->ring | (~cursor & LAP_BIT);
-	cq_advance(cq, consumed, next);
-	return cursor_entry(cursor);
+	after_owner_check();
+	if (unlikely(!(cons_index & (cq->entries - 1))))
+		next = (uintptr_t)cq->ring | (~cursor & MLX5_CQE_OWNER_MASK);
+	cq_advance(cq, cons_index, next);
+	return cursor_cqe(cursor);
 }
 
 /* Apart, so that an empty poll saves no registers. */
-static NOINLINE int poll_entries(struct mlx5_cq *cq, int wanted, struct ibv_wc *restrict wc)
+static NOINLINE int poll_cqes(struct mlx5_cq *cq, int wanted, struct ibv_wc *restrict wc)
 {
-	const struct cqe *cqe;
+	const struct mlx5_cqe64 *cqe;
 	int count;
 
 	lock_acquire(&cq->lock);
-	for (count = 0; count < wanted && (cqe = take_entry(cq)); count++)
+	for (count = 0; count < wanted && (cqe = next_cqe(cq)); count++)
 		read_completion(cq, cqe, wc++);
-	release_completions(cq->record, cq->consumed);
+	update_cons_index(cq->dbrec, cq->cons_index);
 	lock_release(&cq->lock);
 	return count;
 }
 
 int mlx5_poll_cq(struct ibv_cq *cq, int num_entries, struct ibv_wc *wc)
 {
-	return surely_empty(to_cq(cq)) ? 0 : poll_entries(to_cq(cq), num_entries, wc);
+	return cq_is_empty(to_cq(cq)) ? 0 : poll_cqes(to_cq(cq), num_entries, wc);
 }
 
 static struct mlx5_cq *from_ex(struct ibv_cq_ex *ex)
@@ -224,11 +227,12 @@ static struct mlx5_cq *from_ex(struct ibv_cq_ex *ex)
 	return to_cq(ibv_cq_ex_to_cq(ex));
 }
 
-static COLD void stop_at_failure(struct ibv_cq_ex *ex, struct mlx5_qp *qp, const struct cqe *cqe)
+static COLD void set_current_error(struct ibv_cq_ex *ex, struct mlx5_qp *qp,
+				   const struct mlx5_cqe64 *cqe)
 {
 	struct ibv_wc wc;
 
-	read_failure(qp, cqe, &wc);
+	read_error_cqe(qp, cqe, &wc);
 	ex->status = wc.status;
 	ex->wr_id = wc.wr_id;
 }
@@ -236,7 +240,7 @@ static COLD void stop_at_failure(struct ibv_cq_ex *ex, struct mlx5_qp *qp, const
 static ALWAYS_INLINE int next_poll(struct ibv_cq_ex *ex)
 {
 	struct mlx5_cq *cq = from_ex(ex);
-	const struct cqe *cqe = take_entry(cq);
+	const struct mlx5_cqe64 *cqe = next_cqe(cq);
 	struct mlx5_qp *qp;
 
 	if (!cqe)
@@ -244,9 +248,9 @@ static ALWAYS_INLINE int next_poll(struct ibv_cq_ex *ex)
 	cq->current = cqe;
 	qp = cqe_qp(cq, cqe);
 	ex->status = IBV_WC_SUCCESS;
-	if (unlikely(!qp || !succeeded(cqe)))
-		stop_at_failure(ex, qp, cqe);
-	else if (cqe_kind(cqe) == CQE_SENT)
+	if (unlikely(!qp || !cqe_is_ok(cqe)))
+		set_current_error(ex, qp, cqe);
+	else if (cqe_opcode(cqe) == MLX5_CQE_REQ)
 		ex->wr_id = retire_send(&qp->sq, cqe);
 	else
 		ex->wr_id = retire_receive(qp, cqe);
@@ -268,39 +272,38 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	if (unlikely(attr->comp_mask))
 		return wc_cq_refuse_attr(attr);
-	return surely_empty(from_ex(ex)) ? ENOENT : lock_and_poll(ex);
+	return cq_is_empty(from_ex(ex)) ? ENOENT : lock_and_poll(ex);
 }
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
 	struct mlx5_cq *cq = from_ex(ex);
 
-	release_completions(cq->record, cq->consumed);
+	update_cons_index(cq->dbrec, cq->cons_index);
 	lock_release(&cq->lock);
 }
 
-#define DEFINE_READER(type, name, value)                      \
-	static type read_##name(struct ibv_cq_ex *ex)         \
-	{                                                     \
-		const struct cqe *cqe = from_ex(ex)->current; \
-		return value;                                 \
+#define DEFINE_READER(type, name, value)                             \
+	static type read_##name(struct ibv_cq_ex *ex)                \
+	{                                                            \
+		const struct mlx5_cqe64 *cqe = from_ex(ex)->current; \
+		return value;                                        \
 	}
 
 DEFINE_READER(enum ibv_wc_opcode, opcode,
-	      cqe_is_for_send(cqe) ? sent_meaning(cqe)->opcode : received[cqe_kind(cqe)].opcode)
-DEFINE_READER(unsigned int, wc_flags,
-	      cqe_is_for_send(cqe) ? sent_meaning(cqe)->flags : received_flags(cqe))
-DEFINE_READER(uint32_t, byte_len, cqe_is_for_send(cqe) ? sent_length(cqe) : be32toh(cqe->length))
-DEFINE_READER(uint32_t, vendor_err, succeeded(cqe) ? 0 : cqe->vendor_syndrome)
-DEFINE_READER(uint32_t, qp_num, be32toh(cqe->opcode_and_qp) & NUMBER_MASK)
-DEFINE_READER(__be32, imm_data, received_immediate(cqe))
+	      cqe_is_req(cqe) ? req_fields(cqe)->opcode : resp_wc[cqe_opcode(cqe)].opcode)
+DEFINE_READER(unsigned int, wc_flags, cqe_is_req(cqe) ? req_fields(cqe)->flags : resp_wc_flags(cqe))
+DEFINE_READER(uint32_t, byte_len, cqe_is_req(cqe) ? req_byte_len(cqe) : be32toh(cqe->byte_cnt))
+DEFINE_READER(uint32_t, vendor_err, cqe_is_ok(cqe) ? 0 : cqe->vendor_err_synd)
+DEFINE_READER(uint32_t, qp_num, be32toh(cqe->sop_drop_qpn) & MASK_24_BITS)
+DEFINE_READER(__be32, imm_data, resp_imm_data(cqe))
 DEFINE_READER(uint32_t, src_qp, source_qp(cqe))
-DEFINE_READER(uint32_t, slid, be16toh(cqe->source_lid))
+DEFINE_READER(uint32_t, slid, be16toh(cqe->slid))
 DEFINE_READER(uint8_t, sl, service_level(cqe))
 DEFINE_READER(uint8_t, dlid_path_bits, path_bits(cqe))
 DEFINE_READER(uint64_t, completion_ts, be64toh(cqe->timestamp))
 
-void poll_set_functions(struct ibv_cq_ex *ex)
+void mlx5_init_polling(struct ibv_cq_ex *ex)
 {
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;
@@ -325,13 +328,12 @@ void poll_set_functions(struct ibv_cq_ex *ex)
 int mlx5_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	struct mlx5_cq *cq = to_cq(ibv);
-	uint32_t request = (__atomic_load_n(&cq->events, __ATOMIC_RELAXED) & 3)
-				   << ARM_SEQUENCE_SHIFT |
-			   (solicited_only ? ARM_SOLICITED_ONLY : 0) |
-			   (__atomic_load_n(&cq->consumed, __ATOMIC_RELAXED) & NUMBER_MASK);
-	const __be32 words[2] = { htobe32(request), htobe32(cq->number) };
+	uint32_t request = (__atomic_load_n(&cq->arm_sn, __ATOMIC_RELAXED) & 3) << CQ_ARM_SN_SHIFT |
+			   (solicited_only ? MLX5_CQ_DB_REQ_NOT_SOL : 0) |
+			   (__atomic_load_n(&cq->cons_index, __ATOMIC_RELAXED) & MASK_24_BITS);
+	const __be32 words[2] = { htobe32(request), htobe32(cq->cqn) };
 
-	__atomic_store_n(&cq->record->arm, words[0], __ATOMIC_RELAXED);
+	__atomic_store_n(&cq->dbrec->arm, words[0], __ATOMIC_RELAXED);
 	before_doorbell();
 	write_doorbell(cq->doorbell, words);
 	after_doorbell();
@@ -340,5 +342,5 @@ int mlx5_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 
 void mlx5_cq_event(struct ibv_cq *cq)
 {
-	__atomic_fetch_add(&to_cq(cq)->events, 1, __ATOMIC_RELAXED);
+	__atomic_fetch_add(&to_cq(cq)->arm_sn, 1, __ATOMIC_RELAXED);
 }

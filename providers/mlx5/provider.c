@@ -19,7 +19,7 @@ static int mlx5_open(struct ibv_context *ibv)
 	struct mlx5_context *context = to_context(ibv);
 	int status;
 
-	registers_request(&request);
+	mlx5_request_bfregs(&request);
 	status = anyverbs_cmd_get_context(ibv, UDATA(request, context->limits));
 	if (status)
 		return status;
@@ -31,13 +31,14 @@ static int mlx5_open(struct ibv_context *ibv)
 			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (context->qps == MAP_FAILED)
 		return anyverbs_fail(errno, "cannot map the table of QPs: %m");
-	status = registers_map(context);
+	status = mlx5_map_uars(context);
 	if (status) {
 		munmap(context->qps, QP_TABLE_BYTES);
 		return status;
 	}
+	list_init(&context->dbrec_pages);
 	pthread_mutex_init(&context->mutex, NULL);
-	context->base.max_inline_data = qp_inline_limit(context);
+	context->base.max_inline_data = mlx5_max_inline_data(context);
 	return 0;
 }
 
@@ -46,7 +47,7 @@ static void mlx5_close(struct ibv_context *ibv)
 	struct mlx5_context *context = to_context(ibv);
 
 	pthread_mutex_destroy(&context->mutex);
-	registers_unmap(context);
+	mlx5_unmap_uars(context);
 	munmap(context->qps, QP_TABLE_BYTES);
 }
 
@@ -83,6 +84,11 @@ static int mlx5_alloc_pd(struct ibv_pd *pd)
 	return anyverbs_cmd_alloc_pd(pd, REPLY_IN(reply));
 }
 
+static int mlx5_reg_mr(struct ibv_mr *mr)
+{
+	return mlx5_check_can_pin(mr->context) ?: anyverbs_cmd_reg_mr(mr, NULL);
+}
+
 static const struct anyverbs_ops operations = {
 	.size = sizeof(operations),
 	.context_size = sizeof(struct mlx5_context),
@@ -102,6 +108,7 @@ static const struct anyverbs_ops operations = {
 	.query_device = mlx5_query_device,
 	.query_clock = mlx5_query_clock,
 	.alloc_pd = mlx5_alloc_pd,
+	.reg_mr = mlx5_reg_mr,
 	.create_cq = mlx5_create_cq,
 	.resize_cq = mlx5_resize_cq,
 	.destroy_cq = mlx5_destroy_cq,
@@ -113,6 +120,7 @@ static const struct anyverbs_ops operations = {
 	.modify_qp = mlx5_modify_qp,
 	.destroy_qp = mlx5_destroy_qp,
 	.create_ah = mlx5_create_ah,
+	.destroy_ah = mlx5_destroy_ah,
 };
 
 /* The parent is a PCI function of mlx5_core, or a subfunction of mlx5_core.sf. */
@@ -129,6 +137,7 @@ const struct anyverbs_provider *anyverbs_provider_entry(uint32_t core_version)
 		.name = "mlx5",
 		.note = "this provider has not run on silicon, only on a model; see "
 			"anyverbs-mlx5(7)",
+		.flags = ANYVERBS_PROVIDER_PREFER_SYSTEM,
 		.ops = &operations,
 		.driver_id = RDMA_DRIVER_MLX5,
 		.min_abi = MLX5_IB_UVERBS_ABI_VERSION,

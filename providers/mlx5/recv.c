@@ -2,7 +2,7 @@
 /* Posting receives. They have a doorbell record, which the card reads when a message comes. */
 #include "wqe.h"
 
-/* Fills an entry from @at to @end, or up to a mark that ends its list. */
+/* Fills an entry from @at to @end, or up to an invalid lkey that ends its list. */
 static ALWAYS_INLINE void put_receive(uint8_t *at, const uint8_t *end, const struct ibv_recv_wr *wr)
 {
 	const struct ibv_sge *sge = wr->sg_list;
@@ -10,7 +10,7 @@ static ALWAYS_INLINE void put_receive(uint8_t *at, const uint8_t *end, const str
 	for (int left = wr->num_sge; left; left--)
 		at = put_sge(at, sge++);
 	if (at < end)
-		put_data(at, 0, LKEY_END_OF_LIST, 0);
+		put_data_seg(at, 0, MLX5_INVALID_LKEY, 0);
 }
 
 static COLD int refuse_receive(struct mlx5_qp *qp, const struct ibv_recv_wr *wr)
@@ -24,7 +24,8 @@ static COLD int refuse_receive(struct mlx5_qp *qp, const struct ibv_recv_wr *wr)
 		return anyverbs_refuse_recv(ibv, ANYVERBS_WRONG_STATE, IBV_QPS_RESET, 0);
 	if (rq->depth && (unsigned int)wr->num_sge > rq->max_sge)
 		return anyverbs_refuse_recv(ibv, ANYVERBS_TOO_MANY_SGES, wr->num_sge, rq->max_sge);
-	return anyverbs_refuse_recv(ibv, ANYVERBS_QUEUE_FULL, 0, rq->depth);
+	return anyverbs_refuse_recv(ibv, ANYVERBS_QUEUE_FULL,
+				    __atomic_load_n(&rq->completed, __ATOMIC_RELAXED), rq->depth);
 }
 
 int mlx5_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
@@ -50,7 +51,7 @@ int mlx5_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_w
 		put_receive(entry, entry + rq->stride, wr);
 	}
 	rq->posted = posted;
-	publish_entries(rq->record, (uint16_t)posted);
+	publish_wqes(rq->dbrec, (uint16_t)posted);
 	lock_release(&rq->lock);
 	return error;
 }
@@ -70,7 +71,7 @@ int mlx5_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_r
 
 	lock_acquire(&srq->lock);
 	for (; wr; wr = wr->next) {
-		struct wqe_link *link = srq_entry(srq, srq->head);
+		struct mlx5_wqe_srq_next_seg *link = srq_wqe(srq, srq->head);
 
 		if (unlikely(srq->head == srq->tail || (unsigned int)wr->num_sge > srq->max_sge)) {
 			*bad_wr = wr;
@@ -78,11 +79,11 @@ int mlx5_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_r
 			break;
 		}
 		srq->wr_ids[srq->head] = wr->wr_id;
-		srq->head = be16toh(link->next);
+		srq->head = be16toh(link->next_wqe_index);
 		srq->posted++;
 		put_receive((uint8_t *)(link + 1), (uint8_t *)link + srq->stride, wr);
 	}
-	publish_entries(srq->record, srq->posted);
+	publish_wqes(srq->dbrec, srq->posted);
 	lock_release(&srq->lock);
 	return error;
 }

@@ -12,17 +12,18 @@ _Static_assert(sizeof(struct ibv_wc) == sizeof(struct ib_uverbs_wc) && SAME_PLAC
 	       "the kernel's entries are no longer struct ibv_wc");
 
 /* Needs no lock; see struct rxe_cq. The producer index is read first, as it is ahead. */
-static ALWAYS_INLINE bool is_idle(struct rxe_cq *cq)
+static ALWAYS_INLINE bool cq_is_empty(struct rxe_cq *cq)
 {
 	uint32_t producer = ring_produced(cq->first_ring.shared);
 
-	return producer == __atomic_load_n(&cq->idle_at, __ATOMIC_RELAXED);
+	return producer == __atomic_load_n(&cq->empty_at, __ATOMIC_RELAXED);
 }
 
-static ALWAYS_INLINE void consume(struct rxe_cq *cq, uint32_t consumer)
+static ALWAYS_INLINE void consume(struct rxe_cq *cq, const struct rxe_ring *ring, uint32_t consumer)
 {
-	ring_consume(&cq->ring, consumer);
-	__atomic_store_n(&cq->idle_at, consumer | cq->resized, __ATOMIC_RELAXED);
+	/* First: once the kernel may reuse the slots, its index can wrap to the old empty_at. */
+	__atomic_store_n(&cq->empty_at, consumer | cq->resized, __ATOMIC_RELAXED);
+	ring_consume(ring, consumer);
 }
 
 /* The kernel passes on its own value for IBV_WC_WITH_INV, which here means something else. */
@@ -34,7 +35,7 @@ static ALWAYS_INLINE void translate_flags(struct ibv_wc *wc)
 		wc->wc_flags ^= KERNEL_WC_WITH_INVALIDATE | IBV_WC_WITH_INV;
 }
 
-static NOINLINE int finish_unusual(struct rxe_cq *cq, int count, struct ibv_wc *wc)
+static NOINLINE int translate_and_explain(struct rxe_cq *cq, int count, struct ibv_wc *wc)
 {
 	for (int i = 0; i < count; i++)
 		translate_flags(&wc[i]);
@@ -42,7 +43,7 @@ static NOINLINE int finish_unusual(struct rxe_cq *cq, int count, struct ibv_wc *
 }
 
 /* Takes over the lock from its caller. */
-static ALWAYS_INLINE int take_completions(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
+static ALWAYS_INLINE int poll_and_unlock(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
 {
 	const struct rxe_ring ring = cq->ring;
 	uint32_t consumer = ring.shared->consumer_index, producer = ring_produced(ring.shared);
@@ -57,32 +58,33 @@ static ALWAYS_INLINE int take_completions(struct rxe_cq *cq, int wanted, struct 
 		flags |= entry->wc_flags;
 		memcpy(&wc[count++], entry, sizeof(*wc));
 	}
-	consume(cq, consumer);
+	consume(cq, &ring, consumer);
 	lock_release(&cq->common.lock);
-	return unlikely(failed || flags & KERNEL_WC_WITH_INVALIDATE) ? finish_unusual(cq, count, wc)
-								     : count;
+	return unlikely(failed || flags & KERNEL_WC_WITH_INVALIDATE)
+		       ? translate_and_explain(cq, count, wc)
+		       : count;
 }
 
 /* Apart, so that an empty poll and a poll for one save no registers. */
 static NOINLINE int poll_many(struct rxe_cq *cq, int wanted, struct ibv_wc *wc)
 {
 	lock_acquire(&cq->common.lock);
-	return take_completions(cq, wanted, wc);
+	return poll_and_unlock(cq, wanted, wc);
 }
 
 int rxe_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc)
 {
 	struct rxe_cq *cq = (struct rxe_cq *)ibcq;
 
-	if (is_idle(cq))
+	if (cq_is_empty(cq))
 		return 0;
 	if (wanted != 1 || unlikely(!lock_try(&cq->common.lock)))
 		return poll_many(cq, wanted, wc);
-	return take_completions(cq, 1, wc);
+	return poll_and_unlock(cq, 1, wc);
 }
 
 /* The program reads a completion in its slot, which is ours until it asks for the next. */
-static ALWAYS_INLINE int show_oldest(struct rxe_cq *cq)
+static ALWAYS_INLINE int load_current(struct rxe_cq *cq)
 {
 	uint32_t consumer = cq->ring.shared->consumer_index;
 	struct ibv_wc *entry = ring_slot(&cq->ring, consumer);
@@ -90,23 +92,23 @@ static ALWAYS_INLINE int show_oldest(struct rxe_cq *cq)
 	if (consumer == ring_produced(cq->ring.shared))
 		return ENOENT;
 	translate_flags(entry);
-	wc_cq_show(&cq->common, entry);
+	wc_cq_set_current(&cq->common, entry);
 	return 0;
 }
 
-static ALWAYS_INLINE void drop_shown(struct rxe_cq *cq)
+static ALWAYS_INLINE void consume_current(struct rxe_cq *cq)
 {
 	if (cq->common.current)
-		consume(cq, ring_next(&cq->ring, cq->ring.shared->consumer_index));
+		consume(cq, &cq->ring, ring_next(&cq->ring, cq->ring.shared->consumer_index));
 	cq->common.current = NULL;
 }
 
-static NOINLINE int start_busy(struct rxe_cq *cq)
+static NOINLINE int lock_and_poll(struct rxe_cq *cq)
 {
 	int error;
 
 	lock_acquire(&cq->common.lock);
-	error = show_oldest(cq);
+	error = load_current(cq);
 	if (error)
 		lock_release(&cq->common.lock);
 	return error;
@@ -118,22 +120,22 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (unlikely(attr && attr->comp_mask))
 		return wc_cq_refuse_attr(attr);
-	return is_idle(cq) ? ENOENT : start_busy(cq);
+	return cq_is_empty(cq) ? ENOENT : lock_and_poll(cq);
 }
 
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct rxe_cq *cq = (struct rxe_cq *)ex;
 
-	drop_shown(cq);
-	return show_oldest(cq);
+	consume_current(cq);
+	return load_current(cq);
 }
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
 	struct rxe_cq *cq = (struct rxe_cq *)ex;
 
-	drop_shown(cq);
+	consume_current(cq);
 	lock_release(&cq->common.lock);
 }
 

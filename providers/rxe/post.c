@@ -29,7 +29,7 @@ static ALWAYS_INLINE void copy_request(struct rxe_send_wqe *wqe, const struct ib
 	memcpy((char *)&wqe->wr + 8, (const char *)wr + offsetof(struct ibv_send_wr, num_sge),
 	       bytes);
 	wqe->iova = wr->wr.rdma.remote_addr;
-	clear_progress(wqe);
+	reset_wqe_state(wqe);
 }
 
 static int fill_send(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const struct ibv_send_wr *wr)
@@ -37,16 +37,16 @@ static int fill_send(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const struct i
 	uint32_t count = wr->num_sge;
 	int error;
 
-	if (unlikely(!is_among(qp->opcodes & ~PLACEMENT_OPCODES, wr->opcode)))
-		return refuse(qp, ANYVERBS_BAD_OPCODE, wr->opcode, 0);
+	if (unlikely(!opcode_in(qp->opcodes & ~FLUSH_ATOMIC_WRITE_OPCODES, wr->opcode)))
+		return refuse_send(qp, ANYVERBS_BAD_OPCODE, wr->opcode, 0);
 	copy_request(wqe, wr, REQUEST_BYTES(wr.atomic.rkey));
 
 	if (qp->base.ibv.qp_type == IBV_QPT_UD) {
-		error = set_address(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+		error = set_ud_addr(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
 				    wr->wr.ud.remote_qkey);
 		if (error)
 			return error;
-	} else if (is_among(LOCAL_OPCODES, wr->opcode)) {
+	} else if (opcode_in(LOCAL_OPCODES, wr->opcode)) {
 		if (wr->opcode == IBV_WR_BIND_MW)
 			set_bind(wqe, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
 		set_lengths(&wqe->dma, 0, 0);
@@ -71,7 +71,7 @@ static ALWAYS_INLINE int finish_send(struct rxe_qp *qp, struct ibv_send_wr *firs
 	int error;
 
 	lock_release(&qp->send_lock);
-	error = likely(first != rest) ? anyverbs_doorbell_ring(&qp->doorbell) : 0;
+	error = likely(first != rest) ? anyverbs_doorbell_ring_ex(&qp->doorbell) : 0;
 	if (unlikely(error))
 		*bad_wr = first;
 	return error;
@@ -82,13 +82,13 @@ static NOINLINE int post_any_sends(struct rxe_qp *qp, struct ibv_send_wr *first,
 				   struct ibv_send_wr **bad_wr, struct ibv_send_wr *wr)
 {
 	struct rxe_cursor cursor = cursor_open(&qp->send_ring);
-	int error = 0, unheard;
+	int error = 0, doorbell_error;
 
 	for (; wr; wr = wr->next, cursor_advance(&cursor)) {
 		if (unlikely(!can_send(qp)))
-			error = refuse(qp, ANYVERBS_WRONG_STATE, qp->base.ibv.state, 0);
+			error = refuse_send(qp, ANYVERBS_WRONG_STATE, qp->base.ibv.state, 0);
 		else if (unlikely(cursor_at_end(&cursor)))
-			error = refuse(qp, ANYVERBS_QUEUE_FULL, 0, cursor.ring.mask);
+			error = refuse_send(qp, ANYVERBS_QUEUE_FULL, 0, cursor.ring.mask);
 		else
 			error = fill_send(qp, cursor_slot(&cursor), wr);
 		if (unlikely(error)) {
@@ -97,8 +97,8 @@ static NOINLINE int post_any_sends(struct rxe_qp *qp, struct ibv_send_wr *first,
 		}
 	}
 	cursor_publish(&cursor);
-	unheard = finish_send(qp, first, wr, bad_wr);
-	return unheard ? unheard : error;
+	doorbell_error = finish_send(qp, first, wr, bad_wr);
+	return doorbell_error ? doorbell_error : error;
 }
 
 static COLD int lock_and_post_sends(struct rxe_qp *qp, struct ibv_send_wr *wr,
@@ -114,7 +114,7 @@ static ALWAYS_INLINE bool fill_plain_send(struct rxe_qp *qp, struct rxe_send_wqe
 {
 	const struct ibv_sge *sge = wr->sg_list;
 
-	if (unlikely(wr->num_sge != 1 || !is_among(qp->plain_opcodes, wr->opcode)))
+	if (unlikely(wr->num_sge != 1 || !opcode_in(qp->plain_opcodes, wr->opcode)))
 		return false;
 	if (wr->send_flags & IBV_SEND_INLINE) {
 		if (unlikely(sge->length > qp->max_inline || wr->opcode == IBV_WR_RDMA_READ))
@@ -187,6 +187,9 @@ static struct ibv_recv_wr *post_any_recvs(struct rxe_recv_queue *queue, struct i
 			       cursor.ring.mask, refusal);
 	     wr = wr->next)
 		fill_recv(&cursor, wr, wr->num_sge);
+	/* A full ring's consumer is one slot ahead. */
+	if (wr && refusal->why == ANYVERBS_QUEUE_FULL)
+		refusal->value = ring_next(&cursor.ring, cursor.index);
 	cursor_publish(&cursor);
 	lock_release(&queue->lock);
 	return wr;

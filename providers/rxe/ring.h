@@ -82,7 +82,7 @@ static ALWAYS_INLINE uint32_t ring_produced(const struct rxe_queue_buf *shared)
 	return __atomic_load_n(&shared->producer_index, __ATOMIC_ACQUIRE);
 }
 
-static ALWAYS_INLINE void ring_consume(struct rxe_ring *ring, uint32_t consumer)
+static ALWAYS_INLINE void ring_consume(const struct rxe_ring *ring, uint32_t consumer)
 {
 	__atomic_store_n(&ring->shared->consumer_index, consumer, __ATOMIC_RELEASE);
 }

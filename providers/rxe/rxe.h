@@ -8,6 +8,7 @@
 #include "util/lock.h"
 #include "util/udata.h"
 #include "util/wc_cq.h"
+#include "util/wr_batch.h"
 
 #include "ring.h"
 
@@ -16,21 +17,25 @@
 #define OPCODE_BIT(name) (1U << IBV_WR_##name)
 #define SEND_OPCODES (OPCODE_BIT(SEND) | OPCODE_BIT(SEND_WITH_IMM))
 #define WRITE_OPCODES (OPCODE_BIT(RDMA_WRITE) | OPCODE_BIT(RDMA_WRITE_WITH_IMM))
+#define RETH_OPCODES (WRITE_OPCODES | OPCODE_BIT(RDMA_READ))
 #define ATOMIC_OPCODES (OPCODE_BIT(ATOMIC_CMP_AND_SWP) | OPCODE_BIT(ATOMIC_FETCH_AND_ADD))
 #define LOCAL_OPCODES (OPCODE_BIT(LOCAL_INV) | OPCODE_BIT(BIND_MW))
-#define PLACEMENT_OPCODES (OPCODE_BIT(FLUSH) | OPCODE_BIT(ATOMIC_WRITE))
+#define FLUSH_ATOMIC_WRITE_OPCODES (OPCODE_BIT(FLUSH) | OPCODE_BIT(ATOMIC_WRITE))
 #define INLINE_OPCODES (SEND_OPCODES | WRITE_OPCODES | OPCODE_BIT(SEND_WITH_INV))
+#define IMM_OR_RKEY_OPCODES                                                                        \
+	(OPCODE_BIT(SEND_WITH_IMM) | OPCODE_BIT(RDMA_WRITE_WITH_IMM) | OPCODE_BIT(SEND_WITH_INV) | \
+	 OPCODE_BIT(LOCAL_INV))
 
 struct rxe_cq {
 	struct wc_cq common;
 	struct rxe_ring ring;
 	/*
-	 * An empty poll takes no lock: it compares the first ring's producer index with idle_at,
+	 * An empty poll takes no lock: it compares the first ring's producer index with empty_at,
 	 * a copy of the consumer index. A poll may be doing so at any moment, so that ring stays
 	 * mapped after a resize, and @resized makes the two differ from then on.
 	 */
 	struct rxe_ring first_ring;
-	uint32_t idle_at;
+	uint32_t empty_at;
 	uint32_t resized; /* 0, or all ones */
 };
 
@@ -47,10 +52,9 @@ struct rxe_srq {
 
 /* The requests between ibv_wr_start() and ibv_wr_complete(), which the kernel cannot see yet. */
 struct rxe_batch {
-	struct rxe_send_wqe *wqe; /* the latest one; NULL before the first, and after an error */
+	struct wr_batch common;
+	struct rxe_send_wqe *wqe; /* the latest one */
 	uint32_t producer;
-	int error;
-	bool lacks_address;
 };
 
 struct rxe_qp {
@@ -63,7 +67,7 @@ struct rxe_qp {
 	uint32_t max_send_sge;
 	uint32_t max_inline;
 	struct rxe_batch batch;
-	struct anyverbs_doorbell doorbell;
+	struct anyverbs_doorbell_ex doorbell;
 
 	/* Another thread may be posting receives. */
 	_Alignas(CACHE_LINE) struct rxe_recv_queue recv;
@@ -90,7 +94,7 @@ int rxe_post_recv(struct ibv_qp *ibqp, struct ibv_recv_wr *wr, struct ibv_recv_w
 int rxe_post_srq_recv(struct ibv_srq *ibsrq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 /* builder.c */
-void rxe_init_builder(struct ibv_qp_ex *ex);
+void rxe_init_builder(struct rxe_qp *qp, const struct ibv_qp_init_attr_ex *attr);
 
 /* poll.c */
 int rxe_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc);

@@ -29,8 +29,8 @@ static void unmap_ring(const struct rxe_ring *ring)
 }
 
 /* After a resize, the kernel has moved the entries to a new ring. Unmaps the old, unless @keep. */
-static int follow_ring(struct ibv_context *context, const struct mminfo *where,
-		       struct rxe_ring *ring, const struct rxe_queue_buf *keep)
+static int remap_ring(struct ibv_context *context, const struct mminfo *where,
+		      struct rxe_ring *ring, const struct rxe_queue_buf *keep)
 {
 	const struct rxe_ring old = *ring;
 	int error = map_ring(context, where, ring);
@@ -65,7 +65,7 @@ static void set_resized(struct rxe_cq *cq, bool resized)
 {
 	cq->resized = resized ? UINT32_MAX : 0;
 	/* A full barrier: no poll may go by the first ring once the kernel has left it. */
-	__atomic_store_n(&cq->idle_at, cq->ring.shared->consumer_index | cq->resized,
+	__atomic_store_n(&cq->empty_at, cq->ring.shared->consumer_index | cq->resized,
 			 __ATOMIC_SEQ_CST);
 }
 
@@ -79,7 +79,7 @@ int rxe_resize_cq(struct ibv_cq *ibcq, int cqe)
 	set_resized(cq, true);
 	error = anyverbs_cmd_resize_cq(ibcq, cqe, REPLY_IN(reply));
 	if (!error)
-		error = follow_ring(ibcq->context, &reply.mi, &cq->ring, cq->first_ring.shared);
+		error = remap_ring(ibcq->context, &reply.mi, &cq->ring, cq->first_ring.shared);
 	set_resized(cq, cq->ring.shared != cq->first_ring.shared);
 	lock_release(&cq->common.lock);
 	return error;
@@ -135,7 +135,7 @@ int rxe_modify_srq(struct ibv_srq *ibsrq, struct ibv_srq_attr *attr, int mask)
 	lock_acquire(&queue->lock);
 	error = anyverbs_cmd_modify_srq(ibsrq, attr, mask, &udata);
 	if (!error)
-		error = follow_ring(ibsrq->context, &where, &queue->ring, NULL);
+		error = remap_ring(ibsrq->context, &where, &queue->ring, NULL);
 	if (!error)
 		attr->max_wr = queue->ring.mask;
 	lock_release(&queue->lock);
@@ -174,14 +174,6 @@ static uint32_t opcodes_of(const struct ibv_qp *qp)
 	}
 }
 
-/* These flags have the opcodes' own bits, but for the last two. */
-static uint64_t send_ops_of(uint32_t opcodes)
-{
-	return (opcodes & ~PLACEMENT_OPCODES) |
-	       (opcodes & OPCODE_BIT(FLUSH) ? IBV_QP_EX_WITH_FLUSH : 0) |
-	       (opcodes & OPCODE_BIT(ATOMIC_WRITE) ? IBV_QP_EX_WITH_ATOMIC_WRITE : 0);
-}
-
 static int check_qp(const struct ibv_qp_init_attr_ex *attr, uint32_t opcodes)
 {
 	int error;
@@ -196,7 +188,7 @@ static int check_qp(const struct ibv_qp_init_attr_ex *attr, uint32_t opcodes)
 	if (error)
 		return error;
 	return anyverbs_check_flags("send_ops_flags", ANYVERBS_NAMES_SEND_OPS, attr->send_ops_flags,
-				    send_ops_of(opcodes));
+				    wr_send_ops_flags(opcodes));
 }
 
 int rxe_create_qp(struct ibv_qp *ibqp, struct ibv_qp_init_attr_ex *attr)
@@ -235,9 +227,9 @@ int rxe_create_qp(struct ibv_qp *ibqp, struct ibv_qp_init_attr_ex *attr)
 
 	lock_init(&qp->send_lock, single_threaded);
 	lock_init(&qp->recv.lock, single_threaded);
-	anyverbs_doorbell_init(&qp->doorbell, ibqp);
+	anyverbs_doorbell_init_ex(&qp->doorbell, ibqp);
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-		rxe_init_builder(&qp->base.ex);
+		rxe_init_builder(qp, attr);
 	return 0;
 }
 

@@ -11,7 +11,7 @@
 
 #include "rxe.h"
 
-static ALWAYS_INLINE bool is_among(uint32_t opcodes, uint32_t opcode)
+static ALWAYS_INLINE bool opcode_in(uint32_t opcodes, uint32_t opcode)
 {
 	return opcode < 32 && opcodes >> opcode & 1;
 }
@@ -22,8 +22,8 @@ static ALWAYS_INLINE bool can_send(const struct rxe_qp *qp)
 	return qp->base.ibv.state >= IBV_QPS_RTS;
 }
 
-static inline int refuse(struct rxe_qp *qp, enum anyverbs_refusal why, uint64_t value,
-			 uint64_t limit)
+static inline int refuse_send(struct rxe_qp *qp, enum anyverbs_refusal why, uint64_t value,
+			      uint64_t limit)
 {
 	return anyverbs_refuse_send(&qp->base.ibv, why, value, limit);
 }
@@ -37,7 +37,7 @@ static ALWAYS_INLINE void set_lengths(struct rxe_dma_info *dma, uint32_t length,
 	dma->sge_offset = 0;
 }
 
-static ALWAYS_INLINE void clear_progress(struct rxe_send_wqe *wqe)
+static ALWAYS_INLINE void reset_wqe_state(struct rxe_send_wqe *wqe)
 {
 	wqe->status = 0;
 	wqe->state = 0;
@@ -50,12 +50,12 @@ static inline int set_sges(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const st
 	uint64_t length;
 
 	if (unlikely(count > qp->max_send_sge))
-		return refuse(qp, ANYVERBS_TOO_MANY_SGES, count, qp->max_send_sge);
+		return refuse_send(qp, ANYVERBS_TOO_MANY_SGES, count, qp->max_send_sge);
 	length = sge_total(list, count);
 	if (unlikely(length > MAX_MESSAGE_BYTES))
-		return refuse(qp, ANYVERBS_MESSAGE_TOO_LONG, length, MAX_MESSAGE_BYTES);
-	if (is_among(ATOMIC_OPCODES, wqe->wr.opcode) && unlikely(length < sizeof(uint64_t)))
-		return refuse(qp, ANYVERBS_BAD_ATOMIC, wqe->iova, length);
+		return refuse_send(qp, ANYVERBS_MESSAGE_TOO_LONG, length, MAX_MESSAGE_BYTES);
+	if (opcode_in(ATOMIC_OPCODES, wqe->wr.opcode) && unlikely(length < sizeof(uint64_t)))
+		return refuse_send(qp, ANYVERBS_BAD_ATOMIC, wqe->iova, length);
 	sge_copy(wqe->dma.sge, list, count);
 	set_lengths(&wqe->dma, length, count);
 	return 0;
@@ -64,20 +64,20 @@ static inline int set_sges(struct rxe_qp *qp, struct rxe_send_wqe *wqe, const st
 /* On success, the caller copies @length bytes to dma.inline_data. */
 static inline int reserve_inline(struct rxe_qp *qp, struct rxe_send_wqe *wqe, uint64_t length)
 {
-	if (unlikely(!is_among(INLINE_OPCODES, wqe->wr.opcode)))
-		return refuse(qp, ANYVERBS_BAD_INLINE, wqe->wr.opcode, 0);
+	if (unlikely(!opcode_in(INLINE_OPCODES, wqe->wr.opcode)))
+		return refuse_send(qp, ANYVERBS_BAD_INLINE, wqe->wr.opcode, 0);
 	if (unlikely(length > qp->max_inline))
-		return refuse(qp, ANYVERBS_INLINE_TOO_LONG, length, qp->max_inline);
+		return refuse_send(qp, ANYVERBS_INLINE_TOO_LONG, length, qp->max_inline);
 	wqe->wr.send_flags |= IBV_SEND_INLINE;
 	set_lengths(&wqe->dma, length, 0);
 	return 0;
 }
 
-static inline int set_address(struct rxe_qp *qp, struct rxe_send_wqe *wqe, struct ibv_ah *ah,
+static inline int set_ud_addr(struct rxe_qp *qp, struct rxe_send_wqe *wqe, struct ibv_ah *ah,
 			      uint32_t remote_qpn, uint32_t remote_qkey)
 {
 	if (unlikely(!ah))
-		return refuse(qp, ANYVERBS_NO_AH, 0, 0);
+		return refuse_send(qp, ANYVERBS_NO_AH, 0, 0);
 	wqe->wr.wr.ud.remote_qpn = remote_qpn;
 	wqe->wr.wr.ud.remote_qkey = remote_qkey;
 	wqe->wr.wr.ud.ah_num = ((struct rxe_ah *)ah)->number;

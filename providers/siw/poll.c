@@ -27,17 +27,17 @@ static enum ibv_wc_status wc_status(uint32_t status)
 }
 
 /* Pairs with the kernel's store of the flags, and with the exchange in siw_req_notify_cq(). */
-static ALWAYS_INLINE bool is_filled(const struct siw_cqe *cqe)
+static ALWAYS_INLINE bool cqe_is_valid(const struct siw_cqe *cqe)
 {
 	return __atomic_load_n(&cqe->flags, __ATOMIC_SEQ_CST) & SIW_WQE_VALID;
 }
 
 /* Needs no lock. If another thread emptied that slot, it moved cq->next on beforehand. */
-static ALWAYS_INLINE bool is_idle(struct siw_cq *cq)
+static ALWAYS_INLINE bool cq_is_empty(struct siw_cq *cq)
 {
 	const struct siw_cqe *cqe = __atomic_load_n(&cq->next, __ATOMIC_RELAXED);
 
-	return !is_filled(cqe) && cqe == __atomic_load_n(&cq->next, __ATOMIC_RELAXED);
+	return !cqe_is_valid(cqe) && cqe == __atomic_load_n(&cq->next, __ATOMIC_RELAXED);
 }
 
 static ALWAYS_INLINE bool has_flushed(struct siw_cq *cq)
@@ -46,8 +46,8 @@ static ALWAYS_INLINE bool has_flushed(struct siw_cq *cq)
 }
 
 /* Moves the oldest entry to @wc, with its status still in siw's terms. Returns the next. */
-static ALWAYS_INLINE struct siw_cqe *take_oldest(struct siw_cq *cq, struct siw_cqe *cqe,
-						 struct ibv_wc *wc)
+static ALWAYS_INLINE struct siw_cqe *copy_cqe(struct siw_cq *cq, struct siw_cqe *cqe,
+					      struct ibv_wc *wc)
 {
 	struct siw_cqe *next = unlikely(cqe + 1 == cq->end) ? cq->slots : cqe + 1;
 
@@ -72,14 +72,14 @@ static COLD int translate_failures(struct siw_cq *cq, struct ibv_wc *wc, int cou
 }
 
 /* Takes over the lock from its caller. */
-static ALWAYS_INLINE int take_completions(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
+static ALWAYS_INLINE int poll_and_unlock(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
 {
 	struct siw_cqe *cqe = cq->next;
 	uint32_t failed = 0;
 	int count;
 
-	for (count = 0; count < wanted && likely(is_filled(cqe)); count++) {
-		cqe = take_oldest(cq, cqe, &wc[count]);
+	for (count = 0; count < wanted && likely(cqe_is_valid(cqe)); count++) {
+		cqe = copy_cqe(cq, cqe, &wc[count]);
 		failed |= wc[count].status;
 	}
 	lock_release(&cq->common.lock);
@@ -90,7 +90,7 @@ static ALWAYS_INLINE int take_completions(struct siw_cq *cq, int wanted, struct 
 static NOINLINE int poll_many(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
 {
 	lock_acquire(&cq->common.lock);
-	return take_completions(cq, wanted, wc);
+	return poll_and_unlock(cq, wanted, wc);
 }
 
 static COLD int poll_flushed(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
@@ -99,8 +99,8 @@ static COLD int poll_flushed(struct siw_cq *cq, int wanted, struct ibv_wc *wc)
 
 	lock_acquire(&cq->common.lock);
 	/* The QP's earlier requests may have reached the ring since it was seen empty. */
-	if (is_filled(cq->next))
-		return take_completions(cq, wanted, wc);
+	if (cqe_is_valid(cq->next))
+		return poll_and_unlock(cq, wanted, wc);
 	while (count < wanted && siw_take_flushed(cq, &wc[count]))
 		count++;
 	lock_release(&cq->common.lock);
@@ -111,24 +111,24 @@ int siw_poll_cq(struct ibv_cq *ibcq, int wanted, struct ibv_wc *wc)
 {
 	struct siw_cq *cq = (struct siw_cq *)ibcq;
 
-	if (is_idle(cq))
+	if (cq_is_empty(cq))
 		return has_flushed(cq) ? poll_flushed(cq, wanted, wc) : 0;
 	if (wanted != 1 || unlikely(!lock_try(&cq->common.lock)))
 		return poll_many(cq, wanted, wc);
-	return take_completions(cq, 1, wc);
+	return poll_and_unlock(cq, 1, wc);
 }
 
 static int next_poll(struct ibv_cq_ex *ex)
 {
 	struct siw_cq *cq = (struct siw_cq *)ex;
 
-	if (is_filled(cq->next)) {
-		take_oldest(cq, cq->next, &cq->shown);
-		cq->shown.status = wc_status(cq->shown.status);
-	} else if (!has_flushed(cq) || !siw_take_flushed(cq, &cq->shown)) {
+	if (cqe_is_valid(cq->next)) {
+		copy_cqe(cq, cq->next, &cq->current_wc);
+		cq->current_wc.status = wc_status(cq->current_wc.status);
+	} else if (!has_flushed(cq) || !siw_take_flushed(cq, &cq->current_wc)) {
 		return ENOENT;
 	}
-	wc_cq_show(&cq->common, &cq->shown);
+	wc_cq_set_current(&cq->common, &cq->current_wc);
 	return 0;
 }
 
@@ -137,7 +137,7 @@ static void end_poll(struct ibv_cq_ex *ex)
 	lock_release(&((struct siw_cq *)ex)->common.lock);
 }
 
-static NOINLINE int start_busy(struct ibv_cq_ex *ex)
+static NOINLINE int lock_and_poll(struct ibv_cq_ex *ex)
 {
 	int error;
 
@@ -154,7 +154,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (unlikely(attr && attr->comp_mask))
 		return wc_cq_refuse_attr(attr);
-	return is_idle(cq) && !has_flushed(cq) ? ENOENT : start_busy(ex);
+	return cq_is_empty(cq) && !has_flushed(cq) ? ENOENT : lock_and_poll(ex);
 }
 
 void siw_init_polling(struct ibv_cq_ex *ex)

@@ -11,13 +11,13 @@
 #include "siw.h"
 
 /* Acquires: pairs with the kernel's clearing of the flags, after it has copied the entry. */
-static ALWAYS_INLINE bool is_taken(const uint16_t *flags)
+static ALWAYS_INLINE bool slot_is_valid(const uint16_t *flags)
 {
 	return __atomic_load_n(flags, __ATOMIC_ACQUIRE);
 }
 
 /* Releases: the kernel reads the entry once it sees the flags. */
-static ALWAYS_INLINE void hand_over(uint16_t *flags, uint16_t value)
+static ALWAYS_INLINE void publish_slot(uint16_t *flags, uint16_t value)
 {
 	__atomic_store_n(flags, value, __ATOMIC_RELEASE);
 }
@@ -27,18 +27,18 @@ static ALWAYS_INLINE struct siw_sqe *send_slot(const struct siw_send_queue *queu
 	return &queue->slots[index & queue->mask];
 }
 
-static ALWAYS_INLINE uint16_t entry_flags(const struct siw_send_queue *queue,
-					  const struct ibv_send_wr *wr)
+static ALWAYS_INLINE uint16_t sqe_flags(const struct siw_send_queue *queue,
+					const struct ibv_send_wr *wr)
 {
 	return queue->flags[wr->send_flags % ARRAY_SIZE(queue->flags)];
 }
 
 /*
  * Whether the kernel has yet to start the request before the @count that were just posted. It
- * then goes on to those unasked. The addition is a full barrier after our flags, and pairs with
- * the one in the kernel between clearing a slot and looking at the next.
+ * then goes on to those with no doorbell. The addition is a full barrier after our flags, and pairs
+ * with the one in the kernel between clearing a slot and looking at the next.
  */
-static ALWAYS_INLINE bool kernel_will_come(struct siw_send_queue *queue, uint32_t count)
+static ALWAYS_INLINE bool kernel_is_sending(struct siw_send_queue *queue, uint32_t count)
 {
 	uint16_t *before = &send_slot(queue, queue->head - count - 1)->flags;
 
@@ -57,8 +57,8 @@ static COLD int refuse_unconnected(struct siw_qp *qp)
  * The kernel refused the doorbell for the @count requests from @wr on, which end at @head. Left
  * in the ring, they would make later posts skip their doorbell, so they are taken back.
  */
-static COLD int withdraw(struct siw_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
-			 uint32_t head, uint32_t count, int error)
+static COLD int unpost_sends(struct siw_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+			     uint32_t head, uint32_t count, int error)
 {
 	struct siw_send_queue *queue = &qp->send;
 	uint32_t kept = count;
@@ -87,14 +87,14 @@ static ALWAYS_INLINE int finish_send(struct siw_qp *qp, struct ibv_send_wr *wr,
 				     struct ibv_send_wr **bad_wr, uint32_t count)
 {
 	uint32_t head = qp->send.head;
-	bool needless = !count || kernel_will_come(&qp->send, count);
+	bool skip_doorbell = !count || kernel_is_sending(&qp->send, count);
 	int error;
 
 	lock_release(&qp->send.lock);
-	if (needless)
+	if (skip_doorbell)
 		return 0;
-	error = anyverbs_doorbell_ring(&qp->doorbell);
-	return unlikely(error) ? withdraw(qp, wr, bad_wr, head, count, error) : 0;
+	error = anyverbs_doorbell_ring_ex(&qp->doorbell);
+	return unlikely(error) ? unpost_sends(qp, wr, bad_wr, head, count, error) : 0;
 }
 
 /* Fills in what does not depend on the data. Returns false for an opcode that siw lacks. */
@@ -136,7 +136,7 @@ static int fill_send(struct siw_qp *qp, struct siw_sqe *sqe, const struct ibv_se
 	struct ibv_qp *ibqp = &qp->base.ibv;
 	uint64_t length;
 
-	if (unlikely(is_taken(&sqe->flags)))
+	if (unlikely(slot_is_valid(&sqe->flags)))
 		return anyverbs_refuse_send(ibqp, ANYVERBS_QUEUE_FULL, 0, qp->send.mask + 1);
 	if (unlikely(!set_request(sqe, wr)))
 		return anyverbs_refuse_send(ibqp, ANYVERBS_BAD_OPCODE, wr->opcode, 0);
@@ -171,7 +171,7 @@ static int fill_send(struct siw_qp *qp, struct siw_sqe *sqe, const struct ibv_se
 /* A doorbell with nothing new in the ring tells whether the QP has been connected. */
 static COLD int check_connected(struct siw_qp *qp)
 {
-	int error = anyverbs_doorbell_ring(&qp->doorbell);
+	int error = anyverbs_doorbell_ring_ex(&qp->doorbell);
 
 	qp->send.connected = !error;
 	return error == ENOTCONN ? refuse_unconnected(qp) : error;
@@ -183,7 +183,7 @@ static NOINLINE int post_any_sends(struct siw_qp *qp, struct ibv_send_wr *first,
 				   uint32_t count)
 {
 	struct siw_send_queue *queue = &qp->send;
-	int error = unlikely(!queue->connected && wr) ? check_connected(qp) : 0, unheard;
+	int error = unlikely(!queue->connected && wr) ? check_connected(qp) : 0, doorbell_error;
 
 	for (; wr && likely(!error); wr = wr->next, count++) {
 		struct siw_sqe *sqe = send_slot(queue, queue->head);
@@ -191,13 +191,13 @@ static NOINLINE int post_any_sends(struct siw_qp *qp, struct ibv_send_wr *first,
 		error = fill_send(qp, sqe, wr);
 		if (unlikely(error))
 			break;
-		hand_over(&sqe->flags, entry_flags(queue, wr));
+		publish_slot(&sqe->flags, sqe_flags(queue, wr));
 		queue->head++;
 	}
 	if (unlikely(error))
 		*bad_wr = wr;
-	unheard = finish_send(qp, first, bad_wr, count);
-	return unheard ? unheard : error;
+	doorbell_error = finish_send(qp, first, bad_wr, count);
+	return doorbell_error ? doorbell_error : error;
 }
 
 static COLD int lock_and_post_sends(struct siw_qp *qp, struct ibv_send_wr *wr,
@@ -212,7 +212,7 @@ static ALWAYS_INLINE bool fill_plain_send(struct siw_sqe *sqe, const struct ibv_
 {
 	const struct ibv_sge *sge = wr->sg_list;
 
-	if (unlikely(wr->num_sge != 1 || is_taken(&sqe->flags) || !set_request(sqe, wr)))
+	if (unlikely(wr->num_sge != 1 || slot_is_valid(&sqe->flags) || !set_request(sqe, wr)))
 		return false;
 	memcpy(sqe->sge, sge, sizeof(*sge));
 	sqe->num_sge = 1;
@@ -240,7 +240,7 @@ int siw_post_send(struct ibv_qp *ibqp, struct ibv_send_wr *first, struct ibv_sen
 
 		if (unlikely(!queue->connected || !fill_plain_send(sqe, wr)))
 			return post_any_sends(qp, first, bad_wr, wr, count);
-		hand_over(&sqe->flags, entry_flags(queue, wr));
+		publish_slot(&sqe->flags, sqe_flags(queue, wr));
 		queue->head++;
 	}
 	return finish_send(qp, first, bad_wr, count);
@@ -253,7 +253,7 @@ static ALWAYS_INLINE struct siw_rqe *fill_recv(struct siw_recv_queue *queue, str
 	sge_copy(rqe->sge, wr->sg_list, count);
 	rqe->id = wr->wr_id;
 	rqe->num_sge = count;
-	hand_over(&rqe->flags, SIW_WQE_VALID);
+	publish_slot(&rqe->flags, SIW_WQE_VALID);
 	return unlikely(rqe + 1 == queue->end) ? queue->slots : rqe + 1;
 }
 
@@ -266,7 +266,7 @@ static ALWAYS_INLINE struct ibv_recv_wr *post_plain_recvs(struct siw_recv_queue 
 
 	if (unlikely(!queue->max_sge || !lock_try(&queue->lock)))
 		return wr;
-	for (rqe = queue->next; wr && likely(wr->num_sge == 1 && !is_taken(&rqe->flags));
+	for (rqe = queue->next; wr && likely(wr->num_sge == 1 && !slot_is_valid(&rqe->flags));
 	     wr = wr->next)
 		rqe = fill_recv(queue, rqe, wr, 1);
 	queue->next = rqe;
@@ -278,10 +278,12 @@ static struct ibv_recv_wr *post_any_recvs(struct siw_recv_queue *queue, struct i
 					  struct refusal *refusal)
 {
 	lock_acquire(&queue->lock);
-	for (; wr && recv_fits(wr->num_sge, queue->max_sge, is_taken(&queue->next->flags),
+	for (; wr && recv_fits(wr->num_sge, queue->max_sge, slot_is_valid(&queue->next->flags),
 			       queue->end - queue->slots, refusal);
 	     wr = wr->next)
 		queue->next = fill_recv(queue, queue->next, wr, wr->num_sge);
+	if (wr && refusal->why == ANYVERBS_QUEUE_FULL)
+		refusal->value = queue->next - queue->slots;
 	lock_release(&queue->lock);
 	return wr;
 }

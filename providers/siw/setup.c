@@ -165,7 +165,7 @@ int siw_create_qp(struct ibv_qp *ibqp, struct ibv_qp_init_attr_ex *attr)
 	qp->send.max_sge = cap->max_send_sge;
 	tabulate_flags(&qp->send, attr->sq_sig_all);
 	lock_init(&qp->send.lock, anyverbs_pd_is_single_threaded(ibqp->pd));
-	anyverbs_doorbell_init(&qp->doorbell, ibqp);
+	anyverbs_doorbell_init_ex(&qp->doorbell, ibqp);
 	return 0;
 }
 

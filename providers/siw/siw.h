@@ -19,8 +19,8 @@ struct siw_cq {
 	struct wc_cq common;
 	struct siw_cqe *next; /* an empty poll reads it without the lock */
 	struct siw_cqe *slots;
-	struct siw_cqe *end; /* the word that arms the CQ lies here */
-	struct ibv_wc shown; /* for extended polling */
+	struct siw_cqe *end;	  /* the word that arms the CQ lies here */
+	struct ibv_wc current_wc; /* for extended polling */
 	/* A ring of as many entries, made at its first use; see flush.c. */
 	struct ibv_wc *flushed;
 	uint32_t flushed_first;
@@ -55,7 +55,7 @@ struct siw_send_queue {
 struct siw_qp {
 	struct anyverbs_qp base;
 	struct siw_send_queue send;
-	struct anyverbs_doorbell doorbell;
+	struct anyverbs_doorbell_ex doorbell;
 	/* Another thread may be posting receives. */
 	_Alignas(CACHE_LINE) struct siw_recv_queue recv;
 };

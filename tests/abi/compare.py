@@ -83,7 +83,7 @@ def symbols(library, which):
 
 def our_facts(library):
     exports = {f"symbol {name}" for path in (library, Path(library).with_name("librdmacm.so.1"))
-               for name in symbols(path, "--defined-only")}
+               for name in symbols(path, "--defined-only") if "ANYVERBS_PRIVATE" not in name}
     return exports | header_facts(OUR_INCLUDES, OUR_HEADERS)
 
 

@@ -4,6 +4,12 @@ set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(without_stock ${here}/without-stock)
 set(example ${here}/example $<TARGET_FILE:two_processes>)
 
+add_library(clients_order MODULE order.c)
+target_include_directories(clients_order PRIVATE $<TARGET_PROPERTY:rdmacm,INCLUDE_DIRECTORIES>)
+target_link_libraries(clients_order PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(clients_order PROPERTIES PREFIX "" OUTPUT_NAME order
+	LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 # No kernel has a soft0, so a program that finds it is on our libraries.
 set(run ${PROJECT_BINARY_DIR}/bin/anyverbs run --)
 set(on_soft ${run} ${here}/programs soft0 0 127.0.0.1)

@@ -30,10 +30,14 @@ def main():
     ours = os.path.realpath(os.environ["LD_LIBRARY_PATH"]) + "/"
     verbs = sorted(path for path in loaded if re.search(r"libibverbs|rdmav\d|/rxe\.so", path))
     print("loaded:", *verbs)
-    only_ours = len(verbs) > 1 and all(path.startswith(ours) for path in verbs)
+    if os.environ.get("ANYVERBS_DRIVER") == "system":
+        as_chosen = (any(path.startswith(ours) for path in verbs) and ours + "anyverbs/rxe.so"
+                     not in verbs and any("librxe-rdmav" in path for path in verbs))
+    else:
+        as_chosen = len(verbs) > 1 and all(path.startswith(ours) for path in verbs)
 
     passed = result.wasSuccessful() and not result.skipped and result.testsRun == len(names)
-    return 0 if passed and only_ours else 1
+    return 0 if passed and as_chosen else 1
 
 
 if __name__ == "__main__":

@@ -1,25 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* rxe0 and soft0 in one process: the address chooses, and a wildcard listener hears both. */
+/* rxe0 and soft0 in one process: the address chooses, and a wildcard listener serves both. */
 #include <sched.h>
 #include <sys/mount.h>
 
 #include "tests/cm/library.h"
 
-#define KERNELS_ADDRESS "192.0.2.2"
-
-static const char *device_of(const struct rdma_cm_id *id)
-{
-	return ibv_get_device_name(id->verbs->device);
-}
-
-static void a_wildcard_listener_hears_both(void **state)
+static void a_wildcard_listener_serves_both(void **state)
 {
 	struct rdma_cm_id *listener = new_listener(servers, RDMA_PS_TCP, "0.0.0.0", 0);
 
 	for (int soft = 0; soft < 2; soft++) {
 		struct rdma_cm_id *server,
-			*client = new_client(clients, RDMA_PS_TCP,
-					     soft ? LOOPBACK : KERNELS_ADDRESS, port_of(listener));
+			*client = new_client(clients, RDMA_PS_TCP, soft ? LOOPBACK : KERNEL_ADDRESS,
+					     port_of(listener));
 
 		give_qp(client);
 		assert_false(rdma_connect(client, NULL));
@@ -43,14 +36,15 @@ static void a_wildcard_needs_the_port_in_both(void **state)
 		struct rdma_cm_id *id = new_id(clients, RDMA_PS_TCP), *holder;
 		uint16_t port;
 
-		holder = new_listener(servers, RDMA_PS_TCP, soft ? LOOPBACK : KERNELS_ADDRESS, 0);
+		holder = new_listener(servers, RDMA_PS_TCP, soft ? LOOPBACK : KERNEL_ADDRESS, 0);
 		port = port_of(holder);
-		assert_string_equal(device_of(holder), soft ? "soft0" : "rxe0");
+		assert_string_equal(holder->verbs ? device_of(holder) : "none",
+				    soft ? "none" : "rxe0");
 		assert_refused(rdma_bind_addr(id, at("0.0.0.0", port)), EADDRNOTAVAIL,
 			       "another id");
 		drop(holder);
 		assert_false(rdma_bind_addr(id, at("0.0.0.0", port)));
-		assert_false(rdma_resolve_addr(id, NULL, at(soft ? LOOPBACK : KERNELS_ADDRESS, 9),
+		assert_false(rdma_resolve_addr(id, NULL, at(soft ? LOOPBACK : KERNEL_ADDRESS, 9),
 					       WAIT_MS));
 		await(clients, RDMA_CM_EVENT_ADDR_RESOLVED);
 		assert_int_equal(port_of(id), port);
@@ -67,9 +61,9 @@ static void without_rxe0s_node(void)
 	MUST(!mount("/dev/null", "/dev/infiniband/uverbs0", NULL, MS_BIND, NULL));
 	devices = rdma_get_devices(&count);
 	MUST(devices && count == 1 && !strcmp(ibv_get_device_name(devices[0]->device), "soft0"));
-	MUST(!strcmp(device_of(new_listener(NULL, RDMA_PS_TCP, LOOPBACK, 0)), "soft0"));
+	MUST(!strcmp(device_of(new_client(NULL, RDMA_PS_TCP, LOOPBACK, 9)), "soft0"));
 	/* Its address does not fall to the software device. */
-	MUST(rdma_bind_addr(new_id(NULL, RDMA_PS_TCP), at(KERNELS_ADDRESS, 0)) && errno == ENODEV);
+	MUST(rdma_bind_addr(new_id(NULL, RDMA_PS_TCP), at(KERNEL_ADDRESS, 0)) && errno == ENODEV);
 	_exit(0);
 }
 
@@ -89,7 +83,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(an_unusable_device_hides_no_other),
-		TEST(a_wildcard_listener_hears_both),
+		TEST(a_wildcard_listener_serves_both),
 		TEST(a_wildcard_needs_the_port_in_both),
 	};
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Steps that tests of the connection manager take on their way. */
+/* Common steps of the tests of the connection manager. */
 #include <arpa/inet.h>
-#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,19 +8,11 @@
 
 #include "tests/cm/common.h"
 
-void give_up(const char *file, int line, const char *condition)
-{
-	fflush(stdout);
-	fprintf(stderr, "%s:%d: not true: %s (errno: %s)\n", file, line, condition,
-		strerror(errno));
-	_Exit(1);
-}
-
 struct sockaddr *at(const char *host, uint16_t port)
 {
-	static _Thread_local struct sockaddr_storage ring[8];
+	static _Thread_local struct sockaddr_storage slots[8];
 	static _Thread_local unsigned int used;
-	struct sockaddr_storage *address = &ring[used++ % 8];
+	struct sockaddr_storage *address = &slots[used++ % 8];
 	struct sockaddr_in v4 = { .sin_family = AF_INET, .sin_port = htons(port) };
 	struct sockaddr_in6 v6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) };
 

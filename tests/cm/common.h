@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Steps that tests of the connection manager take on their way. Each ends the process if it fails.
- */
+/* Common steps of the tests of the connection manager. Each ends the process if it fails. */
 #ifndef TESTS_CM_COMMON_H
 #define TESTS_CM_COMMON_H
 
@@ -8,10 +7,9 @@
 
 #include <rdma/rdma_cma.h>
 
-#define WAIT_MS 20000
+#include "tests/harness/must.h"
 
-#define MUST(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
-__attribute__((noreturn)) void give_up(const char *file, int line, const char *condition);
+#define WAIT_MS 20000
 
 /* The result lasts for the next seven calls. */
 struct sockaddr *at(const char *host, uint16_t port);

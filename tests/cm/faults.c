@@ -57,7 +57,7 @@ static void unplugging_removes_the_ids_of_the_device(void **state)
 	drop(client);
 	drop(server);
 
-	/* The device is back for new ids, and the wildcard listener hears it. */
+	/* The device is back for new ids, and the wildcard listener serves it. */
 	client = start_connecting(wildcard);
 	drop(accept_next());
 	drop(client);
@@ -77,11 +77,25 @@ static void a_request_waits_for_the_port(void **state)
 	drop(listener);
 }
 
+static void a_lost_request_is_repeated(void **state)
+{
+	struct rdma_cm_id *listener = new_listener(servers, RDMA_PS_TCP, LOOPBACK, 0), *client;
+
+	inject("lose-cm=100%");
+	client = start_connecting(listener);
+	assert_false(is_readable(servers->fd, 200));
+	inject("lose-cm=0%");
+	drop(accept_next());
+	drop(client);
+	drop(listener);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(unplugging_removes_the_ids_of_the_device),
 		TEST(a_request_waits_for_the_port),
+		TEST(a_lost_request_is_repeated),
 	};
 
 	tool = argv[1];

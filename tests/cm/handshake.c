@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The state machine by itself, on a simulated clock, over a carrier that loses and repeats. */
+/* The state machine by itself, on a simulated clock, over a link that loses and repeats. */
 #include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -23,13 +23,13 @@ static struct side {
 	int status;
 } sides[2];
 
-static struct flight {
+static struct packet {
 	int to;
 	uint8_t mad[MAD_SIZE];
-} flights[4096];
+} packets[4096];
 
-static size_t flying;
-static unsigned int sent[MAD_SIDR_REP + 1], loss_percent, seed, admitted;
+static size_t in_flight;
+static unsigned int sent[MAD_SIDR_REP + 1], loss_percent, seed, requests;
 static uint64_t now;
 static struct list timers = LIST_INIT(timers);
 
@@ -45,33 +45,38 @@ static bool chance(unsigned int percent)
 	return (unsigned int)rand_r(&seed) % 100 < percent;
 }
 
-static void lossy_send(struct peer *peer, const uint8_t mad[MAD_SIZE], bool expendable)
+static void lossy_send(struct peer *peer, const uint8_t mad[MAD_SIZE], bool droppable)
 {
 	int copies = chance(loss_percent) ? 0 : 1 + chance(loss_percent);
 
 	sent[mad[17]]++;
 	while (copies--) {
-		assert_true(flying < ARRAY_SIZE(flights));
-		flights[flying].to = peer == &sides[CLIENT].peer ? SERVER : CLIENT;
-		memcpy(flights[flying++].mad, mad, MAD_SIZE);
+		assert_true(in_flight < ARRAY_SIZE(packets));
+		packets[in_flight].to = peer == &sides[CLIENT].peer ? SERVER : CLIENT;
+		memcpy(packets[in_flight++].mad, mad, MAD_SIZE);
 	}
 }
 
-static void stay(struct peer *peer)
+static void lossy_release(struct peer *peer)
 {
 }
 
-static const struct carrier lossy = { .send = lossy_send, .release = stay };
+static const struct link_ops lossy = { .send = lossy_send, .release = lossy_release };
 
-bool handshake_is_cut_off(void)
+bool handshake_mad_is_lost(void)
 {
 	return false;
 }
 
-struct connection *handshake_admit(const struct mad *request, uint32_t *refusal)
+bool handshake_port_is_down(const struct mad *request, bool passive)
 {
-	*refusal = REJECT_NO_SERVICE;
-	return admitted++ ? NULL : &sides[SERVER].connection;
+	return false;
+}
+
+struct connection *handshake_new_request(const struct mad *request, uint32_t *rej_reason)
+{
+	*rej_reason = REJ_INVALID_SERVICE_ID;
+	return requests++ ? NULL : &sides[SERVER].connection;
 }
 
 void handshake_report(struct connection *connection, enum rdma_cm_event_type type, int status,
@@ -84,17 +89,17 @@ void handshake_report(struct connection *connection, enum rdma_cm_event_type typ
 }
 
 /* Delivers a message, out of order if there is loss, or else lets the next timer expire. */
-static bool step(void)
+static bool simulate_step(void)
 {
 	struct timer *timer, *soonest = NULL;
 
-	if (flying) {
-		size_t chosen = loss_percent ? rand_r(&seed) % flying : 0;
-		struct flight flight = flights[chosen];
+	if (in_flight) {
+		size_t chosen = loss_percent ? rand_r(&seed) % in_flight : 0;
+		struct packet packet = packets[chosen];
 
-		memmove(&flights[chosen], &flights[chosen + 1],
-			(--flying - chosen) * sizeof(flight));
-		handshake_receive(&sides[flight.to].peer, flight.mad);
+		memmove(&packets[chosen], &packets[chosen + 1],
+			(--in_flight - chosen) * sizeof(packet));
+		handshake_receive(&sides[packet.to].peer, packet.mad);
 		return true;
 	}
 	list_for_each(timer, &timers, node)
@@ -110,11 +115,11 @@ static bool step(void)
 
 #define RUN_UNTIL(condition) \
 	while (!(condition)) \
-	assert_true(step())
+	assert_true(simulate_step())
 
-static void settle(void)
+static void simulate_until_idle(void)
 {
-	while (step())
+	while (simulate_step())
 		;
 }
 
@@ -123,11 +128,11 @@ static void request(enum mad_kind kind, unsigned int loss, unsigned int first_se
 	memset(sides, 0, sizeof(sides));
 	memset(sent, 0, sizeof(sent));
 	list_init(&timers);
-	flying = now = admitted = 0;
+	in_flight = now = requests = 0;
 	loss_percent = loss;
 	seed = first_seed;
 	for (int i = 0; i < 2; i++) {
-		sides[i].peer.carrier = &lossy;
+		sides[i].peer.link = &lossy;
 		list_init(&sides[i].peer.connections);
 		handshake_init(&sides[i].connection);
 	}
@@ -137,7 +142,7 @@ static void request(enum mad_kind kind, unsigned int loss, unsigned int first_se
 
 static void reply(void)
 {
-	RUN_UNTIL(admitted);
+	RUN_UNTIL(requests);
 	assert_false(handshake_reply(&sides[SERVER].connection,
 				     &(struct mad){ .kind = MAD_REP, .qpn = 22 }));
 }
@@ -176,8 +181,8 @@ static void each_event_comes_once_despite_loss(void **state)
 			RUN_UNTIL(sides[i].events[RDMA_CM_EVENT_DISCONNECTED]);
 			handshake_disconnect(&sides[i].connection);
 		}
-		settle();
-		assert_int_equal(admitted, 1);
+		simulate_until_idle();
+		assert_int_equal(requests, 1);
 		for (int i = 0; i < 2; i++) {
 			assert_int_equal(sides[i].events[RDMA_CM_EVENT_TIMEWAIT_EXIT], 1);
 			assert_int_equal(all_events(&sides[i]), 3);
@@ -193,21 +198,20 @@ static void lost_answers_are_given_again(void **state)
 		bool lookup = round % 2;
 
 		request(lookup ? MAD_SIDR_REQ : MAD_REQ, 20, round);
-		RUN_UNTIL(admitted);
+		RUN_UNTIL(requests);
 		assert_false(
-			handshake_reject(&sides[SERVER].connection, REJECT_BY_PROGRAM, "x", 1));
-		settle();
-		assert_int_equal(admitted, 1);
+			handshake_reject(&sides[SERVER].connection, REJ_CONSUMER_DEFINED, "x", 1));
+		simulate_until_idle();
+		assert_int_equal(requests, 1);
 		assert_int_equal(all_events(&sides[CLIENT]), 1);
-		assert_int_equal(sides[CLIENT].status,
-				 lookup ? LOOKUP_REJECTED : REJECT_BY_PROGRAM);
+		assert_int_equal(sides[CLIENT].status, lookup ? SIDR_REJECT : REJ_CONSUMER_DEFINED);
 	}
 }
 
 static void silence_ends_in_a_timeout(void **state)
 {
 	request(MAD_REQ, 100, 0);
-	settle();
+	simulate_until_idle();
 	assert_int_equal(sent[MAD_REQ], 16);
 	assert_in_range(now, 60000, 80000);
 	assert_int_equal(sides[CLIENT].events[RDMA_CM_EVENT_UNREACHABLE], 1);
@@ -216,7 +220,7 @@ static void silence_ends_in_a_timeout(void **state)
 	request(MAD_REQ, 0, 0);
 	loss_percent = 100;
 	reply();
-	settle();
+	simulate_until_idle();
 	assert_int_equal(sent[MAD_REP], 16);
 	assert_int_equal(sides[SERVER].events[RDMA_CM_EVENT_UNREACHABLE], 1);
 
@@ -242,24 +246,24 @@ static void nonsense_is_survived(void **state)
 {
 	for (unsigned int round = 0; round < 3000; round++) {
 		request(round % 8 ? MAD_REQ : MAD_SIDR_REQ, 0, round);
-		RUN_UNTIL(admitted);
+		RUN_UNTIL(requests);
 		for (int i = 0; i < 12; i++) {
 			struct side *side = &sides[rand_r(&seed) % 2];
 			struct mad message = { .kind = MAD_REQ + rand_r(&seed) % 9,
-					       .sender = side->connection.remote_id,
-					       .receiver = side->connection.local_id,
+					       .local_comm_id = side->connection.remote_comm_id,
+					       .remote_comm_id = side->connection.local_comm_id,
 					       .qpn = 11 * (rand_r(&seed) % 3) };
-			uint8_t wire[MAD_SIZE];
+			uint8_t bytes[MAD_SIZE];
 
-			mad_encode(&message, wire);
+			mad_encode(&message, bytes);
 			while (chance(70))
-				wire[rand_r(&seed) % 96] = rand_r(&seed);
-			handshake_receive(&side->peer, wire);
+				bytes[rand_r(&seed) % 96] = rand_r(&seed);
+			handshake_receive(&side->peer, bytes);
 			if (chance(30) && handshake_confirm(&side->connection) &&
 			    handshake_reply(&side->connection, &(struct mad){ .kind = MAD_REP }))
 				handshake_disconnect(&side->connection);
 		}
-		for (int steps = 0; step(); steps++)
+		for (int steps = 0; simulate_step(); steps++)
 			assert_true(steps < 1000);
 		for (int i = 0; i < 2; i++) {
 			assert_in_range(sides[i].events[RDMA_CM_EVENT_DISCONNECTED], 0, 1);
@@ -289,7 +293,7 @@ static void a_request_has_the_kernels_layout(void **state)
 				NULL, 16);
 	assert_true(mad_decode(theirs, &message));
 	assert_int_equal(message.kind, MAD_REQ);
-	assert_int_equal(message.receiver_timeout, 20);
+	assert_int_equal(message.remote_cm_timeout, 20);
 	assert_int_equal(message.cm_retries, 15);
 	assert_int_equal(message.retry_count, 7);
 	assert_int_equal(message.responder_resources, 1);
@@ -305,9 +309,18 @@ static void a_request_has_the_kernels_layout(void **state)
 	assert_memory_equal(ours, theirs, MAD_SIZE);
 }
 
+static void a_wait_comes_before_the_retries(void **state)
+{
+	request(MAD_REQ, 100, 1);
+	sides[CLIENT].peer.wait_ms = 600000;
+	RUN_UNTIL(sides[CLIENT].events[RDMA_CM_EVENT_UNREACHABLE]);
+	assert_in_range(now, 660000, 680000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_wait_comes_before_the_retries),
 		cmocka_unit_test(each_event_comes_once_despite_loss),
 		cmocka_unit_test(lost_answers_are_given_again),
 		cmocka_unit_test(silence_ends_in_a_timeout),

@@ -19,6 +19,7 @@
 #include "tests/cm/common.h"
 
 #define LOOPBACK "127.0.0.1"
+#define KERNEL_ADDRESS "192.0.2.2" /* of the guest's rxe0 */
 #define TEST(function) cmocka_unit_test_setup_teardown(function, open_channels, close_channels)
 
 static struct rdma_event_channel *servers, *clients;
@@ -49,6 +50,11 @@ static inline int close_channels(void **state)
 		assert_int_equal(errno, error); \
 		assert_reason(words);           \
 	} while (0)
+
+static inline const char *device_of(const struct rdma_cm_id *id)
+{
+	return ibv_get_device_name(id->verbs->device);
+}
 
 /* Connects with no QP, under a number that no other call gives. */
 static inline int connect_bare(struct rdma_cm_id *id)

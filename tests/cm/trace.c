@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Runs the scenarios and prints their trace: scenarios IPV4 IPV6 [NAME] */
+/* Runs the scenarios and prints their trace: scenarios IPV4 IPV6 [NAME | !NAME] */
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdlib.h>
@@ -131,6 +131,11 @@ void exchange(const struct pair *pair)
 	carry("to the client", pair->server, pair->client);
 }
 
+static bool is_chosen(const char *name, const char *choice)
+{
+	return choice[0] == '!' ? strcmp(name, choice + 1) != 0 : strstr(name, choice) != NULL;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario *const groups[] = { connection_scenarios, address_scenarios,
@@ -149,7 +154,7 @@ int main(int argc, char **argv)
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	for (size_t i = 0; i < sizeof(groups) / sizeof(groups[0]); i++) {
 		for (const struct scenario *scenario = groups[i]; scenario->name; scenario++) {
-			if (argc > 3 && !strstr(scenario->name, argv[3]))
+			if (argc > 3 && !is_chosen(scenario->name, argv[3]))
 				continue;
 			printf("%s\n", scenario->name);
 			server_channel = rdma_create_event_channel();

@@ -373,12 +373,12 @@ static void no_qp(void)
 
 static void late_decisions(void)
 {
-	struct rdma_conn_param offer = { .qp_num = 33 }, answer = { .qp_num = 44 };
+	struct rdma_conn_param param = { .qp_num = 33 }, answer = { .qp_num = 44 };
 
 	for (int notified = 0; notified < 2; notified++) {
 		struct pair pair = prepare_pair(host4, RDMA_PS_TCP);
 
-		MUST(!rdma_connect(pair.client, &offer));
+		MUST(!rdma_connect(pair.client, &param));
 		pair.server = server_sees();
 		SHOW(rdma_notify(pair.server, IBV_EVENT_COMM_EST));
 		MUST(!rdma_accept(pair.server, &answer));

@@ -30,7 +30,7 @@ static void report(uint16_t value)
 	MUST(write(STDOUT_FILENO, &value, sizeof(value)) == sizeof(value));
 }
 
-static uint16_t hear(const struct peer *peer)
+static uint16_t read_report(const struct peer *peer)
 {
 	uint16_t value;
 
@@ -100,7 +100,7 @@ static struct peer start_peer(const char *role, int steps, uint16_t port)
 
 static void kill_when_there(struct peer *peer)
 {
-	hear(peer);
+	read_report(peer);
 	MUST(!kill(peer->pid, SIGKILL) && waitpid(peer->pid, NULL, 0) == peer->pid);
 	close(peer->reports);
 }
@@ -150,7 +150,7 @@ static void server_dies(void)
 {
 	for (int steps = REQUESTED; steps < STEPS; steps++) {
 		struct peer peer = start_peer("server", steps, 0);
-		uint16_t port = hear(&peer);
+		uint16_t port = read_report(&peer);
 		struct rdma_cm_id *id = new_client(client_channel, RDMA_PS_TCP, host4, port);
 		struct rdma_cm_id *heir = new_id(server_channel, RDMA_PS_TCP);
 
@@ -175,7 +175,7 @@ static void server_dies(void)
 static void service_dies(void)
 {
 	struct peer peer = start_peer("service", REQUESTED, 0);
-	struct rdma_cm_id *id = new_client(client_channel, RDMA_PS_UDP, host4, hear(&peer));
+	struct rdma_cm_id *id = new_client(client_channel, RDMA_PS_UDP, host4, read_report(&peer));
 
 	MUST(!rdma_connect(id, NULL));
 	kill_when_there(&peer);

@@ -26,18 +26,18 @@ static void send_datagram(struct rdma_cm_id *from, struct rdma_cm_id *to, struct
 static void datagram_service(void)
 {
 	struct pair pair = prepare_pair(host4, RDMA_PS_UDP);
-	struct rdma_conn_param offer = { .private_data = pattern, .private_data_len = 181 };
+	struct rdma_conn_param param = { .private_data = pattern, .private_data_len = 181 };
 	struct rdma_cm_event *event;
 
 	give_qp(pair.client);
-	SHOW(rdma_connect(pair.client, &offer));
-	offer.private_data_len = 180;
-	SHOW(rdma_connect(pair.client, &offer));
+	SHOW(rdma_connect(pair.client, &param));
+	param.private_data_len = 180;
+	SHOW(rdma_connect(pair.client, &param));
 	pair.server = server_sees();
 	show_id("server", pair.server);
 	give_qp(pair.server);
-	offer.private_data_len = 136;
-	SHOW(rdma_accept(pair.server, &offer));
+	param.private_data_len = 136;
+	SHOW(rdma_accept(pair.server, &param));
 	event = next_event(client_channel);
 	show_event("client", event);
 	MUST(event->param.ud.qp_num == pair.server->qp->qp_num);

@@ -3,7 +3,7 @@ pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # The random walk in tests/walk is built on this too.
 add_library(conformance_harness STATIC harness/check.c harness/cm.c harness/end.c harness/events.c
-	harness/memory.c harness/qp.c harness/remote.c harness/work.c)
+	harness/memory.c harness/multicast.c harness/qp.c harness/remote.c harness/work.c)
 target_link_libraries(conformance_harness PUBLIC rdmacm ibverbs PkgConfig::CMOCKA Threads::Threads
 	${CMAKE_DL_LIBS})
 
@@ -52,4 +52,10 @@ on_soft0(two-users "" ROOT COMMAND ${here}/as-two-users ${suite}
 	--known ${here}/known-two-users.txt --memory memfd ${data_paths})
 on_soft0(gigabyte "" COMMAND ${suite} --far process --huge --patience 60000 send.gigabyte/rc)
 on_soft0(threads tsan COMMAND ${suite} threads.* channel.* retry.* srq.* rdma.*/rc)
+on_soft0(threads.one-context tsan COMMAND ${suite} --far same ${extended} threads.*)
+# Queues keep moving between lanes, with requests under way.
+set(random_lanes env ANYVERBS_SOFT_LANES=random)
+on_soft0(lanes sanitize COMMAND ${random_lanes} ${suite} --far process ${data_paths} datagram.*
+	states.* cq.*)
+on_soft0(lanes.threads tsan COMMAND ${random_lanes} ${suite} threads.* channel.* srq.* rdma.*/rc)
 on_soft0(runner quick COMMAND ${here}/test-runner $<TARGET_FILE:conformance>)

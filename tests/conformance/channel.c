@@ -28,9 +28,9 @@ static void take_notification(struct ibv_cq *expected)
 	struct ibv_cq *cq;
 	void *context;
 
-	CHECK(readable_by(a.channel->fd, deadline()));
+	MUST(readable_by(a.channel->fd, deadline()));
 	OK(ibv_get_cq_event(a.channel, &cq, &context));
-	CHECK(cq == expected && context == expected->cq_context);
+	MUST(cq == expected && context == expected->cq_context);
 }
 
 static void notified(struct ibv_cq *cq)
@@ -40,7 +40,7 @@ static void notified(struct ibv_cq *cq)
 }
 
 #define expect_notification(cq) MARKED(notified(cq))
-#define expect_no_notification() CHECK(!readable_by(a.channel->fd, quiet_deadline()))
+#define expect_no_notification() MUST(!readable_by(a.channel->fd, quiet_deadline()))
 
 TEST(one_event_for_each_arming, RC | UC | UD)
 {
@@ -55,7 +55,7 @@ TEST(one_event_for_each_arming, RC | UC | UD)
 		send_to_near(id, 0);
 		expect_notification(a.recv_cq);
 		/* The completion is there before its event. */
-		CHECK(try_poll(a.recv_cq, &wc));
+		MUST(try_poll(a.recv_cq, &wc));
 		send_to_near(id + 1, 0);
 		received(&a, id + 1);
 	}
@@ -169,7 +169,7 @@ TEST(events_of_two_cqs_queue_up, RC | IB)
 	succeed(&a, write_of(1, local, remote));
 	send_to_near(2, 0);
 	for (int i = 0; i < 2; i++) {
-		CHECK(readable_by(a.channel->fd, deadline()));
+		MUST(readable_by(a.channel->fd, deadline()));
 		OK(ibv_get_cq_event(a.channel, &cq, &context));
 		ibv_ack_cq_events(cq, 1);
 		sends += cq == a.send_cq;
@@ -227,7 +227,7 @@ static void start_waiter(int (*call)(void))
 	waiter.done = false;
 	OK(pthread_create(&waiter.thread, NULL, wait_in_call, NULL));
 	while (keep_waiting(until))
-		CHECK(!waiter.done);
+		MUST(!waiter.done);
 }
 
 static int finish_waiter(void)
@@ -310,10 +310,10 @@ TEST(destroy_drops_unread_events, RC)
 	connect_with_channel();
 	OK(ibv_req_notify_cq(a.recv_cq, 0));
 	send_to_near(1, 0);
-	CHECK(readable_by(a.channel->fd, deadline()));
+	MUST(readable_by(a.channel->fd, deadline()));
 	OK(try_destroy(near, a.ibv));
 	OK(destroy_recv_cq());
-	CHECK(!readable_by(a.channel->fd, 0));
+	MUST(!readable_by(a.channel->fd, 0));
 }
 
 static int destroy_srq(void)
@@ -331,7 +331,7 @@ static void provoke_async_event(void)
 	post_recv(&a, 1, buffer_new(near, 8));
 	OK(ibv_modify_srq(a.srq, &attr, IBV_SRQ_LIMIT));
 	succeed(&b, send_of(1, buffer_new(far, 8)));
-	CHECK(readable_by(near->context->async_fd, deadline()));
+	MUST(readable_by(near->context->async_fd, deadline()));
 }
 
 TEST(destroy_waits_for_async_acknowledgement, RC | SRQ)
@@ -340,7 +340,7 @@ TEST(destroy_waits_for_async_acknowledgement, RC | SRQ)
 
 	provoke_async_event();
 	OK(ibv_get_async_event(near->context, &event));
-	CHECK(event.event_type == IBV_EVENT_SRQ_LIMIT_REACHED && event.element.srq == a.srq);
+	MUST(event.event_type == IBV_EVENT_SRQ_LIMIT_REACHED && event.element.srq == a.srq);
 	OK(try_destroy(near, a.ibv));
 	start_waiter(destroy_srq);
 	ibv_ack_async_event(&event);

@@ -28,7 +28,7 @@ TEST(poll_takes_no_more_than_asked, RC)
 		int count;
 
 		AWAIT((count = ibv_poll_cq(a.recv_cq, 3, wc)) != 0);
-		CHECK(count > 0 && count <= 3);
+		MUST(count > 0 && count <= 3);
 		for (int i = 0; i < count; i++)
 			EQUAL(wc[i].wr_id, next++);
 	}
@@ -111,7 +111,7 @@ static void resize(struct ibv_cq *cq, int size)
 
 	need("cq-resize", !is_unsupported(error));
 	OK(error);
-	CHECK(cq->cqe >= size);
+	MUST(cq->cqe >= size);
 }
 
 TEST(resize_keeps_completions, RC)
@@ -145,7 +145,7 @@ TEST(resize_out_of_range, RC | IB)
 	deliver(&a, &b, 0, 20);
 	REFUSED(ibv_resize_cq(a.recv_cq, near->device.max_cqe + 1), EINVAL, "cqe");
 	REFUSED(ibv_resize_cq(a.recv_cq, 2), EINVAL, "hold|completions|entries");
-	CHECK(a.recv_cq->cqe >= 100);
+	MUST(a.recv_cq->cqe >= 100);
 	for (int id = 0; id < 20; id++)
 		received(&a, id);
 }
@@ -158,7 +158,7 @@ static void overrun(struct qp *a, struct qp *b, bool by_receives)
 	plan.cq_size = 3;
 	*a = qp_new(near);
 	qp_connect(a, b);
-	CHECK(a->send_cq->cqe + 2 <= (int)a->cap.max_send_wr);
+	MUST(a->send_cq->cqe + 2 <= (int)a->cap.max_send_wr);
 	for (int id = 0; by_receives && id < a->recv_cq->cqe + 2; id++)
 		post_recv(a, id, here);
 	/* Once the CQ has overrun, a post may fail. */
@@ -283,7 +283,7 @@ TEST(timestamps, RC)
 	struct qp a, b;
 
 	need("timestamps", device.completion_timestamp_mask);
-	CHECK(device.hca_core_clock);
+	MUST(device.hca_core_clock);
 	cq = connect_with_extended_cq(&a, &b, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, 0);
 	for (int id = 0; id < 3; id++) {
 		uint64_t before = device_clock(), stamp;
@@ -292,7 +292,7 @@ TEST(timestamps, RC)
 		start_polling(cq);
 		stamp = ibv_wc_read_completion_ts(cq);
 		ibv_end_poll(cq);
-		CHECK(before <= stamp && stamp <= device_clock());
+		MUST(before <= stamp && stamp <= device_clock());
 	}
 }
 
@@ -308,5 +308,5 @@ TEST(wallclock_timestamps, RC)
 	start_polling(cq);
 	stamp = ibv_wc_read_completion_wallclock_ns(cq) / 1000000000;
 	ibv_end_poll(cq);
-	CHECK(before - 1 <= stamp && stamp <= time(NULL) + 1);
+	MUST(before - 1 <= stamp && stamp <= time(NULL) + 1);
 }

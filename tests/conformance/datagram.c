@@ -4,15 +4,6 @@
 
 #include "harness/suite.h"
 
-static bool uses_ipv4_header(void)
-{
-	struct ibv_gid_entry entry;
-
-	OK(ibv_query_gid_ex(near->context, options.port, near->gid_index, &entry, 0));
-	return entry.gid_type == IBV_GID_TYPE_ROCE_V2 &&
-	       IN6_IS_ADDR_V4MAPPED((struct in6_addr *)&entry.gid);
-}
-
 TEST(header_names_both_ends, UD)
 {
 	struct buffer inbox = inbox_new(far, 8);
@@ -25,18 +16,18 @@ TEST(header_names_both_ends, UD)
 	post_recv(&b, 1, inbox);
 	succeed(&a, send_of(1, buffer_filled(near, 8, 1)));
 	wc = received(&b, 1);
-	CHECK(wc.wc_flags & IBV_WC_GRH);
+	MUST(wc.wc_flags & IBV_WC_GRH);
 	EQUAL(wc.src_qp, a.number);
 	if (uses_ipv4_header()) {
 		peek(slice(inbox, GRH_SIZE - sizeof(ip), sizeof(ip)), &ip);
-		CHECK(ip.version == 4 && ip.ihl == 5 && ip.protocol == IPPROTO_UDP);
-		CHECK(!memcmp(&ip.saddr, near->gid.raw + 12, 4));
-		CHECK(!memcmp(&ip.daddr, far->gid.raw + 12, 4));
+		MUST(ip.version == 4 && ip.ihl == 5 && ip.protocol == IPPROTO_UDP);
+		MUST(!memcmp(&ip.saddr, near->gid.raw + 12, 4));
+		MUST(!memcmp(&ip.daddr, far->gid.raw + 12, 4));
 	} else {
 		peek(slice(inbox, 0, GRH_SIZE), &header);
 		EQUAL(be32toh(header.version_tclass_flow) >> 28, 6);
-		CHECK(!memcmp(header.sgid.raw, near->gid.raw, 16));
-		CHECK(!memcmp(header.dgid.raw, far->gid.raw, 16));
+		MUST(!memcmp(header.sgid.raw, near->gid.raw, 16));
+		MUST(!memcmp(header.dgid.raw, far->gid.raw, 16));
 	}
 }
 
@@ -66,7 +57,7 @@ TEST(reply_to_a_completion, UD)
 	wc = received(&a, 1);
 	peek(slice(inbox, 0, GRH_SIZE), &header);
 	OK(ibv_init_ah_from_wc(near->context, options.port, &wc, &header, &path));
-	CHECK(path.is_global && !memcmp(path.grh.dgid.raw, far->gid.raw, 16));
+	MUST(path.is_global && !memcmp(path.grh.dgid.raw, far->gid.raw, 16));
 	EQUAL(path.grh.sgid_index, near->gid_index);
 	a.ah = KEEP(ibv_create_ah_from_wc(near->pd, &wc, &header, options.port));
 	a.peer_number = wc.src_qp;
@@ -79,7 +70,7 @@ TEST(address_handle, UD)
 	struct ibv_pd *pd = pd_new(near);
 	struct ibv_ah *ah = KEEP(ibv_create_ah(pd, &path));
 
-	CHECK(ah->context == near->context && ah->pd == pd);
+	MUST(ah->context == near->context && ah->pd == pd);
 	REFUSED(try_destroy(near, pd), EBUSY, "AH|address");
 	path.port_num = near->device.phys_port_cnt + 1;
 	REFUSED_NULL(ibv_create_ah(pd, &path), EINVAL, "port");
@@ -109,9 +100,13 @@ TEST(wrong_qkey_is_dropped, UD)
 	succeed(&a, with_qkey(send_of(1, source), 0x77));
 	expect_nothing(far, b.recv_cq);
 	expect_blank(inbox);
+	/* Only a later one shows that the first is no longer on its way. */
+	succeed(&a, send_of(2, slice(source, 0, 3)));
+	EQUAL(received(&b, 1).byte_len, GRH_SIZE + 3);
+	post_recv(&b, 2, inbox);
 	OK(try_modify(far, b.ibv, attr, IBV_QP_STATE | IBV_QP_QKEY));
-	succeed(&a, with_qkey(send_of(2, slice(source, 0, 5)), 0x77));
-	EQUAL(received(&b, 1).byte_len, GRH_SIZE + 5);
+	succeed(&a, with_qkey(send_of(3, slice(source, 0, 5)), 0x77));
+	EQUAL(received(&b, 2).byte_len, GRH_SIZE + 5);
 }
 
 TEST(high_qkey_bit_means_the_senders_own, UD)
@@ -167,50 +162,15 @@ TEST(longer_than_the_mtu, UD)
 	if (!try_post(&a, send_of(1, buffer_filled(near, size, 1)))) {
 		enum ibv_wc_status status = next_completion(near, a.send_cq).status;
 
-		CHECK(status == IBV_WC_SUCCESS || status == IBV_WC_LOC_LEN_ERR);
+		MUST(status == IBV_WC_SUCCESS || status == IBV_WC_LOC_LEN_ERR);
 	}
 	expect_nothing(far, b.recv_cq);
 	expect_blank(inbox);
 }
 
-/* Each test has its own group, since tests may run side by side. */
-static union ibv_gid group_gid(void)
-{
-	union ibv_gid gid = { .raw = { 0xff, 0x0e } };
-	uint32_t low = htobe32(239U << 24 | (getpid() & 0x7fffff));
-
-	need("multicast", near->device.max_mcast_grp > 0);
-	need("multicast-without-a-subnet-manager",
-	     near->port.link_layer == IBV_LINK_LAYER_ETHERNET);
-	if (uses_ipv4_header())
-		gid = (union ibv_gid){ .raw = { [10] = 0xff, [11] = 0xff } };
-	memcpy(gid.raw + 12, &low, sizeof(low));
-	return gid;
-}
-
-/* rxe hears a group only if the IP stack has joined it, which librdmacm would see to. */
-static REMOTE(int, join_in_ip_stack, union ibv_gid, gid)
-{
-	struct ip_mreq request;
-	int fd;
-
-	if (strncmp(ibv_get_device_name(end->context->device), "rxe", 3) != 0)
-		return 0;
-	memcpy(&request.imr_multiaddr, gid.raw + 12, 4);
-	memcpy(&request.imr_interface, end->gid.raw + 12, 4);
-	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	return setsockopt(fd, IPPROTO_IP, IP_ADD_MEMBERSHIP, &request, sizeof(request));
-}
-
-static REMOTE(int, set_member, struct ibv_qp *, qp, union ibv_gid, gid, bool, member)
-{
-	return member ? ibv_attach_mcast(qp, &gid, 0) : ibv_detach_mcast(qp, &gid, 0);
-}
-
 TEST(multicast_reaches_each_member_once, UD)
 {
 	union ibv_gid gid = group_gid();
-	struct ibv_ah_attr path = path_between(near, far);
 	struct qp sender = qp_new(near), members[] = { qp_new(far), qp_new(far), qp_new(near) };
 	struct buffer source = buffer_filled(near, 100, 1), inboxes[3];
 
@@ -222,11 +182,7 @@ TEST(multicast_reaches_each_member_once, UD)
 		OK(set_member(end_of(members[i]), members[i].ibv, gid, true));
 	}
 	OK(set_member(far, members[0].ibv, gid, true));
-	OK(join_in_ip_stack(far, gid));
-	path.grh.dgid = gid;
-	path.grh.hop_limit = 1;
-	sender.ah = ah_new(near, path);
-	sender.peer_number = 0xffffff;
+	send_to_group(&sender, far, gid);
 	succeed(&sender, send_of(1, source));
 	for (int i = 0; i < 3; i++) {
 		EQUAL(received(&members[i], 1).src_qp, sender.number);
@@ -247,17 +203,17 @@ TEST(multicast_membership, UD)
 	struct qp a, b;
 
 	connect_pair(&a, &b);
-	REFUSED(ibv_attach_mcast(a.ibv, &near->gid, 0), EINVAL, "multicast");
-	REFUSED(ibv_detach_mcast(a.ibv, &gid, 0), EINVAL, "attach|member|group");
-	OK(ibv_attach_mcast(a.ibv, &gid, 0));
+	REFUSED(ibv_attach_mcast(a.ibv, &near->gid, group_lid(near)), EINVAL, "multicast");
+	REFUSED(ibv_detach_mcast(a.ibv, &gid, group_lid(near)), EINVAL, "attach|member|group");
+	OK(ibv_attach_mcast(a.ibv, &gid, group_lid(near)));
 	REFUSED(try_destroy(near, a.ibv), EBUSY, "multicast|group");
 	expect_delivery(&b, &a);
-	OK(ibv_detach_mcast(a.ibv, &gid, 0));
+	OK(ibv_detach_mcast(a.ibv, &gid, group_lid(near)));
 }
 
 TEST(multicast_needs_a_datagram_qp, IB)
 {
 	union ibv_gid gid = group_gid();
 
-	REFUSED(ibv_attach_mcast(qp_new(near).ibv, &gid, 0), EINVAL, "UD");
+	REFUSED(ibv_attach_mcast(qp_new(near).ibv, &gid, group_lid(near)), EINVAL, "UD");
 }

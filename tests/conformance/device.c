@@ -9,13 +9,13 @@
 TEST(list_is_counted_and_terminated, ALONE)
 {
 	int count = -1;
-	struct ibv_device **list = MADE(ibv_get_device_list(&count));
+	struct ibv_device **list = MUST(ibv_get_device_list(&count));
 
-	CHECK(count >= 1);
-	CHECK(!list[count]);
+	MUST(count >= 1);
+	MUST(!list[count]);
 	for (int i = 0; i < count; i++)
 		for (int j = 0; j < i; j++)
-			CHECK(strcmp(ibv_get_device_name(list[i]), ibv_get_device_name(list[j])));
+			MUST(strcmp(ibv_get_device_name(list[i]), ibv_get_device_name(list[j])));
 	ibv_free_device_list(list);
 }
 
@@ -24,16 +24,16 @@ TEST(attributes, ALONE)
 {
 	const struct ibv_device_attr *attr = &near->device;
 
-	CHECK(*ibv_get_device_name(near->context->device));
-	CHECK(attr->node_guid);
+	MUST(*ibv_get_device_name(near->context->device));
+	MUST(attr->node_guid);
 	EQUAL(ibv_get_device_guid(near->context->device), attr->node_guid);
-	CHECK(memchr(attr->fw_ver, 0, sizeof(attr->fw_ver)));
-	CHECK(attr->phys_port_cnt >= options.port);
-	CHECK(attr->max_qp > 1 && attr->max_qp_wr > 1 && attr->max_sge > 1);
-	CHECK(attr->max_cq > 1 && attr->max_cqe > 1 && attr->max_mr > 1 && attr->max_pd > 1);
-	CHECK(attr->max_qp_rd_atom > 0 && attr->max_qp_init_rd_atom > 0);
-	CHECK(attr->max_mr_size && attr->page_size_cap);
-	CHECK(near->context->num_comp_vectors > 0);
+	MUST(memchr(attr->fw_ver, 0, sizeof(attr->fw_ver)));
+	MUST(attr->phys_port_cnt >= options.port);
+	MUST(attr->max_qp > 1 && attr->max_qp_wr > 1 && attr->max_sge > 1);
+	MUST(attr->max_cq > 1 && attr->max_cqe > 1 && attr->max_mr > 1 && attr->max_pd > 1);
+	MUST(attr->max_qp_rd_atom > 0 && attr->max_qp_init_rd_atom > 0);
+	MUST(attr->max_mr_size && attr->page_size_cap);
+	MUST(near->context->num_comp_vectors > 0);
 }
 
 TEST(extended_attributes_agree, ALONE)
@@ -45,7 +45,7 @@ TEST(extended_attributes_agree, ALONE)
 	EQUAL(attr.orig_attr.max_qp_wr, near->device.max_qp_wr);
 	EQUAL(attr.orig_attr.max_cqe, near->device.max_cqe);
 	EQUAL(attr.orig_attr.device_cap_flags, near->device.device_cap_flags);
-	CHECK(!strcmp(attr.orig_attr.fw_ver, near->device.fw_ver));
+	MUST(!strcmp(attr.orig_attr.fw_ver, near->device.fw_ver));
 	EQUAL(ibv_query_device_ex(near->context, &unknown, &attr), EINVAL);
 }
 
@@ -55,13 +55,13 @@ TEST(port, ALONE)
 	struct ibv_port_attr other;
 
 	EQUAL(port->state, IBV_PORT_ACTIVE);
-	CHECK(port->active_mtu >= IBV_MTU_256 && port->active_mtu <= port->max_mtu);
-	CHECK(port->max_mtu <= IBV_MTU_4096);
-	CHECK(port->gid_tbl_len > 0 && port->max_msg_sz > 0);
+	MUST(port->active_mtu >= IBV_MTU_256 && port->active_mtu <= port->max_mtu);
+	MUST(port->max_mtu <= IBV_MTU_4096);
+	MUST(port->gid_tbl_len > 0 && port->max_msg_sz > 0);
 	EQUAL(__builtin_popcount(port->active_width), 1);
 	EQUAL(__builtin_popcount(port->active_speed), 1);
-	CHECK(port->link_layer == IBV_LINK_LAYER_ETHERNET ||
-	      port->link_layer == IBV_LINK_LAYER_INFINIBAND);
+	MUST(port->link_layer == IBV_LINK_LAYER_ETHERNET ||
+	     port->link_layer == IBV_LINK_LAYER_INFINIBAND);
 	REFUSED(ibv_query_port(near->context, 0, &other), EINVAL, "port");
 	REFUSED(ibv_query_port(near->context, near->device.phys_port_cnt + 1, &other), EINVAL,
 		"port");
@@ -72,7 +72,7 @@ TEST(gid_queries_agree, ALONE)
 	static struct ibv_gid_entry table[512];
 	ssize_t count = ibv_query_gid_table(near->context, table, ARRAY_SIZE(table), 0);
 
-	CHECK(count > 0);
+	MUST(count > 0);
 	for (ssize_t i = 0; i < count; i++) {
 		struct ibv_gid_entry entry;
 		union ibv_gid gid;
@@ -80,15 +80,15 @@ TEST(gid_queries_agree, ALONE)
 		OK(ibv_query_gid_ex(near->context, table[i].port_num, table[i].gid_index, &entry,
 				    0));
 		OK(ibv_query_gid(near->context, table[i].port_num, table[i].gid_index, &gid));
-		CHECK(!memcmp(entry.gid.raw, table[i].gid.raw, sizeof(gid)));
-		CHECK(!memcmp(entry.gid.raw, gid.raw, sizeof(gid)));
-		CHECK(gid.global.interface_id || gid.global.subnet_prefix);
+		MUST(!memcmp(entry.gid.raw, table[i].gid.raw, sizeof(gid)));
+		MUST(!memcmp(entry.gid.raw, gid.raw, sizeof(gid)));
+		MUST(gid.global.interface_id || gid.global.subnet_prefix);
 		EQUAL(entry.gid_index, table[i].gid_index);
 		EQUAL(entry.gid_type, table[i].gid_type);
 		EQUAL(entry.ndev_ifindex, table[i].ndev_ifindex);
 	}
 	if (count > 1)
-		CHECK(ibv_query_gid_table(near->context, table, count - 1, 0) < 0);
+		MUST(ibv_query_gid_table(near->context, table, count - 1, 0) < 0);
 }
 
 TEST(gid_outside_the_table, ALONE)
@@ -121,7 +121,7 @@ TEST(pkey, IB)
 	__be16 pkey;
 
 	OK(ibv_query_pkey(near->context, options.port, 0, &pkey));
-	CHECK(be16toh(pkey) & 0x7fff);
+	MUST(be16toh(pkey) & 0x7fff);
 	EQUAL(ibv_get_pkey_index(near->context, options.port, pkey), 0);
 	REFUSED_MINUS_1(ibv_query_pkey(near->context, options.port, near->port.pkey_tbl_len, &pkey),
 			ANY_ERROR, "index|key");
@@ -131,7 +131,7 @@ TEST(pkey, IB)
  */
 static int count_descriptors(bool inheritable)
 {
-	DIR *folder = MADE(opendir("/proc/self/fd"));
+	DIR *folder = MUST(opendir("/proc/self/fd"));
 	struct dirent *entry;
 	int count = 0;
 
@@ -152,7 +152,7 @@ TEST(descriptors_close_on_exec, RC)
 	connect_pair(&a, &b);
 	expect_delivery(&a, &b);
 	EQUAL(count_descriptors(true), before);
-	CHECK(fcntl(near->context->async_fd, F_GETFD) & FD_CLOEXEC);
+	MUST(fcntl(near->context->async_fd, F_GETFD) & FD_CLOEXEC);
 }
 
 TEST(close_returns_descriptors, ALONE)
@@ -162,17 +162,18 @@ TEST(close_returns_descriptors, ALONE)
 	for (int i = 0; i < 3; i++) {
 		struct ibv_context *context = context_open();
 
-		OK(ibv_destroy_comp_channel(MADE(ibv_create_comp_channel(context))));
+		OK(ibv_destroy_comp_channel(MUST(ibv_create_comp_channel(context))));
 		OK(ibv_close_device(context));
 	}
-	EQUAL(count_descriptors(false), before);
+	/* The harness's context may hold a connection from one of those for a moment more. */
+	AWAIT(count_descriptors(false) <= before);
 }
 
 TEST(no_event_does_not_block, ALONE)
 {
 	struct ibv_async_event event;
 
-	CHECK(!readable_by(near->context->async_fd, 0));
+	MUST(!readable_by(near->context->async_fd, 0));
 	set_nonblocking(near->context->async_fd);
 	EQUAL(ibv_get_async_event(near->context, &event), -1);
 	EQUAL(errno, EAGAIN);
@@ -188,7 +189,7 @@ TEST(connection_outlives_a_forked_child, RC)
 	connect_pair(&a, &b);
 	expect_delivery(&a, &b);
 	child = fork();
-	CHECK(child >= 0);
+	MUST(child >= 0);
 	if (!child)
 		_exit(0);
 	EQUAL(waitpid(child, &status, 0), child);

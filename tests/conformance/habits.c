@@ -54,7 +54,7 @@ TEST(forked_child_allocates_device_memory, ALONE)
 
 	words_new();
 	child = fork();
-	CHECK(child >= 0);
+	MUST(child >= 0);
 	if (!child)
 		_exit(!device_memory_works());
 	EQUAL(waitpid(child, &status, 0), child);
@@ -67,11 +67,10 @@ TEST(command_descriptor_can_be_copied, ALONE)
 	int copy = fcntl(near->context->cmd_fd, F_DUPFD_CLOEXEC, 0);
 	struct ibv_context *context;
 
-	CHECK(copy >= 0);
+	MUST(copy >= 0);
 	context = ibv_import_device(copy);
 	/* A kernel has other reasons to refuse. */
-	CHECK(context || is_unsupported(errno) ||
-	      strstr(near->context->device->dev_name, "uverbs"));
+	MUST(context || is_unsupported(errno) || strstr(near->context->device->dev_name, "uverbs"));
 	/* After a refusal, libraries differ in whether they have closed the copy. */
 	if (context)
 		OK(ibv_close_device(context));

@@ -18,9 +18,9 @@ TEST(cq_fields, ALONE)
 	struct ibv_cq *cq = KEEP(ibv_create_cq(near->context, 100, &plan, channel, last_vector));
 	struct ibv_wc wc;
 
-	CHECK(cq->context == near->context && channel->context == near->context);
-	CHECK(cq->cq_context == &plan && cq->channel == channel);
-	CHECK(cq->cqe >= 100);
+	MUST(cq->context == near->context && channel->context == near->context);
+	MUST(cq->cq_context == &plan && cq->channel == channel);
+	MUST(cq->cqe >= 100);
 	EQUAL(ibv_poll_cq(cq, 1, &wc), 0);
 	REFUSED(try_destroy(near, channel), EBUSY, "CQ|completion queue");
 }
@@ -35,14 +35,14 @@ TEST(cq_size, ALONE)
 	REFUSED_NULL(ibv_create_cq(context, -1, NULL, NULL, 0), EINVAL, "cqe");
 	REFUSED_NULL(ibv_create_cq(context, 1, NULL, NULL, context->num_comp_vectors), EINVAL,
 		     "vector");
-	CHECK(KEEP(ibv_create_cq(context, 1, NULL, NULL, 0))->cqe >= 1);
+	MUST(KEEP(ibv_create_cq(context, 1, NULL, NULL, 0))->cqe >= 1);
 }
 
 TEST(largest_cq, ALONE)
 {
 	int size = near->device.max_cqe;
 
-	CHECK(KEEP(ibv_create_cq(near->context, size, NULL, NULL, 0))->cqe >= size);
+	MUST(KEEP(ibv_create_cq(near->context, size, NULL, NULL, 0))->cqe >= size);
 }
 
 TEST(cq_in_use, ALONE)
@@ -65,20 +65,20 @@ TEST(qp_fields, RC | UC | UD)
 	attr.cap = (struct ibv_qp_cap){ 5, 9, 2, 3, 20 };
 	attr.sq_sig_all = 1;
 	qp = KEEP(ibv_create_qp(near->pd, &attr));
-	CHECK(attr.cap.max_send_wr >= 5 && attr.cap.max_recv_wr >= 9);
-	CHECK(attr.cap.max_send_sge >= 2 && attr.cap.max_recv_sge >= 3);
-	CHECK(attr.cap.max_inline_data >= 20);
-	CHECK(qp->context == near->context && qp->pd == near->pd && qp->qp_context == &plan);
-	CHECK(qp->send_cq == attr.send_cq && qp->recv_cq == attr.recv_cq && !qp->srq);
-	CHECK(qp->qp_type == qp_type() && qp->state == IBV_QPS_RESET);
-	CHECK(qp->qp_num < 1 << 24 && qp->qp_num != qp_new(far).number);
-	CHECK(is_iwarp() || qp->qp_num > 1);
-	CHECK(!ibv_qp_to_qp_ex(qp));
+	MUST(attr.cap.max_send_wr >= 5 && attr.cap.max_recv_wr >= 9);
+	MUST(attr.cap.max_send_sge >= 2 && attr.cap.max_recv_sge >= 3);
+	MUST(attr.cap.max_inline_data >= 20);
+	MUST(qp->context == near->context && qp->pd == near->pd && qp->qp_context == &plan);
+	MUST(qp->send_cq == attr.send_cq && qp->recv_cq == attr.recv_cq && !qp->srq);
+	MUST(qp->qp_type == qp_type() && qp->state == IBV_QPS_RESET);
+	MUST(qp->qp_num < 1 << 24 && qp->qp_num != qp_new(far).number);
+	MUST(is_iwarp() || qp->qp_num > 1);
+	MUST(!ibv_qp_to_qp_ex(qp));
 	OK(ibv_query_qp(qp, &state, IBV_QP_STATE | IBV_QP_CAP, &queried));
-	CHECK(is_iwarp() || state.qp_state == IBV_QPS_RESET);
-	CHECK(queried.qp_context == &plan && queried.send_cq == attr.send_cq);
-	CHECK(queried.qp_type == qp_type());
-	CHECK(queried.cap.max_send_wr >= 5 && queried.cap.max_recv_wr >= 9);
+	MUST(is_iwarp() || state.qp_state == IBV_QPS_RESET);
+	MUST(queried.qp_context == &plan && queried.send_cq == attr.send_cq);
+	MUST(queried.qp_type == qp_type());
+	MUST(queried.cap.max_send_wr >= 5 && queried.cap.max_recv_wr >= 9);
 }
 
 TEST(qp_one_past_each_limit, RC | UD)
@@ -119,7 +119,7 @@ TEST(qp_at_each_limit, ALONE)
 	attr = smallest;
 	attr.cap.max_recv_wr = near->device.max_qp_wr;
 	KEEP(ibv_create_qp(near->pd, &attr));
-	CHECK(attr.cap.max_recv_wr >= (uint32_t)near->device.max_qp_wr);
+	MUST(attr.cap.max_recv_wr >= (uint32_t)near->device.max_qp_wr);
 }
 
 TEST(qp_of_unknown_type, ALONE)

@@ -29,7 +29,7 @@ static struct buffer pages_at(void *address, int protection, int sharing)
 	uint8_t *data = mmap(address, SPAN, protection,
 			     sharing | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
 
-	CHECK(data != MAP_FAILED);
+	MUST(data != MAP_FAILED);
 	return (struct buffer){ .data = data, .address = (uintptr_t)data, .length = SPAN };
 }
 

@@ -6,7 +6,7 @@ static struct qp a, b;
 
 static struct ibv_qp_ex *start_request(void)
 {
-	struct ibv_qp_ex *qp = MADE(ibv_qp_to_qp_ex(a.ibv));
+	struct ibv_qp_ex *qp = MUST(ibv_qp_to_qp_ex(a.ibv));
 
 	ibv_wr_start(qp);
 	qp->wr_id = 7;

@@ -113,12 +113,12 @@ static void expect_receive_depth(const struct qp *a, const struct qp *b, uint32_
 	struct ibv_recv_wr wrs[128], *bad = NULL;
 	struct ibv_sge sge = sge_of(inbox);
 
-	CHECK(depth + 2 <= ARRAY_SIZE(wrs));
+	MUST(depth + 2 <= ARRAY_SIZE(wrs));
 	for (uint32_t i = 0; i < depth + 2; i++)
 		wrs[i] = (struct ibv_recv_wr){ i, i <= depth ? &wrs[i + 1] : NULL, &sge, 1 };
 	REFUSED(a->srq ? ibv_post_srq_recv(a->srq, wrs, &bad) : ibv_post_recv(a->ibv, wrs, &bad),
 		ENOMEM, FULL);
-	CHECK(bad == &wrs[depth]);
+	MUST(bad == &wrs[depth]);
 	for (uint32_t id = 0; id < depth; id++) {
 		succeed(b, send_of(id, source));
 		received(a, id);
@@ -156,14 +156,14 @@ static void expect_stop_at(const struct qp *a, const struct qp *b, struct work b
 	struct ibv_send_wr *first = chain(a, works, 3), *bad = NULL;
 	struct ibv_sge many[256];
 
-	CHECK(entries <= (int)ARRAY_SIZE(many));
+	MUST(entries <= (int)ARRAY_SIZE(many));
 	for (int i = 0; i < entries; i++)
 		many[i] = bad_work.sge[0];
 	works[1].wr.sg_list = many;
 	works[1].wr.num_sge = entries;
 	post_recv(b, 1, inbox_new(far, 1));
 	REFUSED(ibv_post_send(a->ibv, first, &bad), EINVAL, words);
-	CHECK(bad == &works[1].wr);
+	MUST(bad == &works[1].wr);
 	sent(a, 1);
 	received(b, 1);
 	expect_delivery(a, b);
@@ -207,7 +207,7 @@ TEST(opcode_of_another_transport, UC | UD)
 
 	connect_pair(&a, &b);
 	if (ibv_post_send(a.ibv, chain(&a, &work, 1), &bad))
-		CHECK(bad == &work.wr);
+		MUST(bad == &work.wr);
 	else
 		expect_send(&a, 1, IBV_WC_LOC_QP_OP_ERR);
 	expect_blank(local);
@@ -228,7 +228,7 @@ TEST(too_many_receive_entries, RC | UD)
 		many[i] = sge_of(inbox);
 	wrs[1].num_sge = a.cap.max_recv_sge + 1;
 	REFUSED(ibv_post_recv(a.ibv, wrs, &bad), EINVAL, "sge");
-	CHECK(bad == &wrs[1]);
+	MUST(bad == &wrs[1]);
 	succeed(&b, send_of(1, buffer_filled(far, 8, 1)));
 	received(&a, 1);
 	expect_delivery(&b, &a);
@@ -242,11 +242,11 @@ TEST(chain_longer_than_the_queue, RC | IB)
 	struct qp a, b;
 
 	connect_shallow(&a, &b);
-	CHECK(a.cap.max_send_wr + 2 <= ARRAY_SIZE(works));
+	MUST(a.cap.max_send_wr + 2 <= ARRAY_SIZE(works));
 	for (uint32_t id = 0; id < a.cap.max_send_wr + 2; id++)
 		works[id] = send_of(id, source);
 	REFUSED(ibv_post_send(a.ibv, chain(&a, works, a.cap.max_send_wr + 2), &bad), ENOMEM, FULL);
-	CHECK(bad == &works[a.cap.max_send_wr].wr);
+	MUST(bad == &works[a.cap.max_send_wr].wr);
 	post_recv(&b, 0, buffer_new(far, 8));
 	sent(&a, 0);
 }
@@ -259,7 +259,7 @@ TEST(aborted_batch_posts_nothing, RC)
 
 	plan.post_wr = true;
 	connect_pair(&a, &b);
-	qp = MADE(ibv_qp_to_qp_ex(a.ibv));
+	qp = MUST(ibv_qp_to_qp_ex(a.ibv));
 	for (uint32_t round = 0; round <= a.cap.max_send_wr; round++) {
 		ibv_wr_start(qp);
 		qp->wr_flags = IBV_SEND_SIGNALED;
@@ -286,6 +286,40 @@ TEST(batch_with_a_mistake_posts_nothing, RC)
 	expect_delivery(&a, &b);
 }
 
+/* Each letter is a call: 'w' begins a write, and 'd' sets data. */
+static int try_batch(struct ibv_qp_ex *qp, const char *calls, struct buffer source,
+		     struct buffer target)
+{
+	ibv_wr_start(qp);
+	qp->wr_flags = IBV_SEND_SIGNALED;
+	for (; *calls; calls++) {
+		if (*calls == 'w')
+			ibv_wr_rdma_write(qp, target.rkey, target.address);
+		else
+			ibv_wr_set_sge(qp, source.lkey, source.address, source.length);
+	}
+	return ibv_wr_complete(qp);
+}
+
+TEST(batch_with_a_setter_missing_or_astray_posts_nothing, RC)
+{
+	static const char *const batches[] = { "w", "wdw", "wwd", "d", "dwd", "wdd" };
+	struct buffer source = buffer_filled(near, 8, 1), target = buffer_new(far, 8);
+	struct ibv_qp_ex *qp;
+	struct qp a, b;
+
+	need("setter-checks", library_is_ours());
+	plan.post_wr = true;
+	connect_pair(&a, &b);
+	qp = MUST(ibv_qp_to_qp_ex(a.ibv));
+	for (size_t i = 0; i < ARRAY_SIZE(batches); i++) {
+		note("calls %s", batches[i]);
+		REFUSED(try_batch(qp, batches[i], source, target), EINVAL, "ibv_wr_set_");
+	}
+	expect_delivery(&a, &b);
+	expect_blank(target);
+}
+
 TEST(batch_longer_than_the_queue_posts_nothing, RC)
 {
 	struct buffer source = buffer_filled(near, 8, 1);
@@ -294,7 +328,7 @@ TEST(batch_longer_than_the_queue_posts_nothing, RC)
 
 	plan.post_wr = true;
 	connect_shallow(&a, &b);
-	CHECK(a.cap.max_send_wr < ARRAY_SIZE(works));
+	MUST(a.cap.max_send_wr < ARRAY_SIZE(works));
 	for (uint32_t id = 0; id <= a.cap.max_send_wr; id++)
 		works[id] = send_of(id, source);
 	REFUSED(try_post_all(&a, works, a.cap.max_send_wr + 1), ENOMEM, FULL);

@@ -46,7 +46,7 @@ static void expect_explained(const struct qp *qp)
 
 	/* Only a provider that makes the completions itself knows more than their status. */
 	if (explain && strncmp(near->context->device->dev_name, "uverbs", 6) != 0)
-		CHECK(*explain(qp->ibv));
+		MUST(*explain(qp->ibv));
 }
 
 static void expect_remote_violations(enum ibv_wr_opcode opcode, unsigned int right, size_t length)
@@ -226,7 +226,7 @@ TEST(unreliable_receive_too_short, UC | UD)
 	post_recv(&b, 1, slice(inbox, 0, inbox.length - 1));
 	succeed(&a, send_of(1, buffer_filled(near, 100, 1)));
 	if (try_completion(far, b.recv_cq, &wc) && wc.status != IBV_WC_LOC_LEN_ERR) {
-		CHECK(wc.status != IBV_WC_SUCCESS);
+		MUST(wc.status != IBV_WC_SUCCESS);
 		complain("the receive failed with \"%s\"", ibv_wc_status_str(wc.status));
 	}
 	expect_blank(slice(inbox, inbox.length - 1, 1));
@@ -249,7 +249,7 @@ static void expect_refused_by_qp(enum ibv_wr_opcode opcode, unsigned int right)
 		      IBV_QP_STATE | IBV_QP_ACCESS_FLAGS));
 	post(&a, rdma_of(opcode, 2, local, remote));
 	status = next_completion(near, a.send_cq).status;
-	CHECK(status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_ACCESS_ERR);
+	MUST(status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_ACCESS_ERR);
 	EQUAL(word_at(remote), 5);
 	EQUAL(word_at(local), 6);
 }
@@ -311,6 +311,22 @@ TEST(access_error_event, RC | IB)
 
 	write_with_wrong_key(&a, &b);
 	expect_event(far, IBV_EVENT_QP_ACCESS_ERR, b.ibv);
+}
+
+/* The request has taken a receive by then, and that reports the error. */
+TEST(refused_write_with_immediate_ends_its_receive, RC | IB)
+{
+	struct buffer source = buffer_filled(near, 8, 1), target;
+	struct qp a, b;
+
+	connect_pair(&a, &b);
+	target = flawed(far, 8, WRONG_KEY, IBV_ACCESS_REMOTE_WRITE);
+	post_recv(&b, 1, buffer_new(far, 8));
+	post_recv(&b, 2, buffer_new(far, 8));
+	perform(&a, with_immediate(write_of(3, source, target), 7), IBV_WC_REM_ACCESS_ERR);
+	expect_recv(&b, 1, IBV_WC_LOC_ACCESS_ERR);
+	expect_recv(&b, 2, IBV_WC_WR_FLUSH_ERR);
+	expect_blank(target);
 }
 
 /* What came before an error succeeds, and what comes after is flushed without effect. */
@@ -405,7 +421,7 @@ TEST(receive_buffer_deregistered_after_posting, RC | IB)
 		post_recv(&b, 1, inbox);
 		OK(try_destroy(far, inbox.mr));
 		perform(&a, send_of(1, buffer_filled(near, sizes[i], 1)), IBV_WC_REM_OP_ERR);
-		CHECK(next_completion(far, b.recv_cq).status != IBV_WC_SUCCESS);
+		MUST(next_completion(far, b.recv_cq).status != IBV_WC_SUCCESS);
 		expect_blank(inbox);
 	}
 }
@@ -430,6 +446,6 @@ TEST(no_byte_lands_after_deregistration, RC | IB)
 	post(&a, write_of(16, source, target));
 	for (int id = 0; id < 16; id++)
 		next_completion(near, a.send_cq);
-	CHECK(next_completion(near, a.send_cq).status != IBV_WC_SUCCESS);
+	MUST(next_completion(near, a.send_cq).status != IBV_WC_SUCCESS);
 	expect_blank(target);
 }

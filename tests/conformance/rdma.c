@@ -93,7 +93,7 @@ TEST(write_with_immediate, RC | UC | XRC | IB)
 		EQUAL(succeed(&a, with_immediate(work, 0xa1b2c300 + i)).opcode, IBV_WC_RDMA_WRITE);
 		wc = received(&b, i);
 		EQUAL(wc.opcode, IBV_WC_RECV_RDMA_WITH_IMM);
-		CHECK(wc.wc_flags & IBV_WC_WITH_IMM);
+		MUST(wc.wc_flags & IBV_WC_WITH_IMM);
 		EQUAL(be32toh(wc.imm_data), 0xa1b2c300 + i);
 		EQUAL(wc.byte_len, sizes[i]);
 		expect_pattern(slice(target, 0, sizes[i]), i + 1);
@@ -385,6 +385,32 @@ TEST(later_write_wins, RC)
 	expect_delivery(&a, &b);
 	expect_pattern(slice(target, 0, 99992), 1);
 	expect_pattern(slice(target, 99992, 8), 2);
+}
+
+/* Each write overlaps the next, and only the order of them all gives the pattern. */
+TEST(read_follows_a_stream_of_writes, RC)
+{
+	enum {
+		WRITES = 200,
+		LENGTH = 4 * WRITES
+	};
+	struct buffer target = buffer_new(far, LENGTH + 4), copy = buffer_new(near, LENGTH);
+	struct buffer source = buffer_new(near, LENGTH), blank = buffer_new(near, 4);
+	struct qp a, b;
+
+	plan.cap.max_send_wr = 2 * WRITES;
+	connect_pair(&a, &b);
+	for (int round = 1; round <= 4; round++) {
+		fill(source, round);
+		for (int i = 0; i < WRITES; i++) {
+			struct buffer pieces[] = { slice(source, 4 * i, 4), blank };
+
+			post(&a, unsignalled(with_pieces(
+					 write_of(1, blank, slice(target, 4 * i, 8)), pieces, 2)));
+		}
+		succeed(&a, read_of(2, copy, slice(target, 0, LENGTH)));
+		expect_pattern(copy, round);
+	}
 }
 
 TEST(atomic_and_read_follow_write, RC | ATOMICS)

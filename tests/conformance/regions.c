@@ -10,11 +10,11 @@ TEST(fields, ALONE)
 	struct ibv_mr *mr = registered(memory, near->pd, full_access()).mr;
 	struct ibv_mr *again = registered(memory, near->pd, full_access()).mr;
 
-	CHECK(near->pd->context == near->context);
-	CHECK(mr->context == near->context && mr->pd == near->pd);
-	CHECK(mr->addr == memory.data);
+	MUST(near->pd->context == near->context);
+	MUST(mr->context == near->context && mr->pd == near->pd);
+	MUST(mr->addr == memory.data);
 	EQUAL(mr->length, memory.length);
-	CHECK(mr->lkey != again->lkey && mr->rkey != again->rkey);
+	MUST(mr->lkey != again->lkey && mr->rkey != again->rkey);
 	expect_blank(memory);
 }
 
@@ -61,7 +61,7 @@ TEST(bad_ranges, ALONE)
 	char *pages =
 		mmap(NULL, 5 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	CHECK(pages != MAP_FAILED);
+	MUST(pages != MAP_FAILED);
 	OK(mprotect(pages + 4 * page, page, PROT_READ));
 	REFUSED_NULL(ibv_reg_mr(near->pd, NULL, page, access), EFAULT, words);
 	REFUSED_NULL(ibv_reg_mr(near->pd, pages + 4 * page, 1, access), EFAULT, "writ|read-only");
@@ -70,7 +70,7 @@ TEST(bad_ranges, ALONE)
 	OK(munmap(pages + page, page));
 	REFUSED_NULL(ibv_reg_mr(near->pd, pages, 3 * page, access), EFAULT, words);
 	REFUSED_NULL(ibv_reg_mr(near->pd, pages, page + 1, access), EFAULT, words);
-	OK(ibv_dereg_mr(MADE(ibv_reg_mr(near->pd, pages, page, access))));
+	OK(ibv_dereg_mr(MUST(ibv_reg_mr(near->pd, pages, page, access))));
 	OK(munmap(pages, 5 * page));
 }
 
@@ -78,7 +78,7 @@ TEST(unreadable_memory, ALONE)
 {
 	void *page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-	CHECK(page != MAP_FAILED);
+	MUST(page != MAP_FAILED);
 	REFUSED_NULL(ibv_reg_mr(near->pd, page, 1, 0), EFAULT, "read|map|access");
 }
 
@@ -94,7 +94,7 @@ TEST(read_only_memory_is_a_source, RC)
 	connect_pair(&a, &b);
 	succeed(&b, read_of(1, target, source));
 	peek(target, copy);
-	CHECK(!strcmp(copy, text));
+	MUST(!strcmp(copy, text));
 }
 
 TEST(overlapping_regions_are_independent, RC)
@@ -119,7 +119,7 @@ static REMOTE(struct buffer, map_afresh, void *, address, size_t, length, bool, 
 	OK(ftruncate(fd, length));
 	data = mmap(address, length, PROT_READ | PROT_WRITE,
 		    (shared ? MAP_SHARED : MAP_PRIVATE) | (address ? MAP_FIXED : 0), fd, 0);
-	CHECK(data != MAP_FAILED);
+	MUST(data != MAP_FAILED);
 	close(fd);
 	return (struct buffer){ .side = end - ends, .data = data, .length = length };
 }
@@ -194,7 +194,7 @@ TEST(rereg_translation, RC | IB)
 	succeed(&b, write_of(1, slice(source, 0, 8), before));
 	after = changed(before.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL,
 			memory_new(near, 9000, MEMORY_MEMFD), 0);
-	CHECK(after.mr->addr == after.data && after.mr->length == after.length);
+	MUST(after.mr->addr == after.data && after.mr->length == after.length);
 	succeed(&b, write_of(2, source, after));
 	expect_pattern(after, 1);
 	before.rkey = after.rkey;
@@ -241,7 +241,7 @@ TEST(rereg_domain, RC | IB)
 
 	connect_pair(&a, &b);
 	target = changed(target.mr, IBV_REREG_MR_CHANGE_PD, near->pd, target, 0);
-	CHECK(target.mr->pd == near->pd);
+	MUST(target.mr->pd == near->pd);
 	OK(try_destroy(near, first));
 	succeed(&b, write_of(1, source, target));
 	target = changed(target.mr, IBV_REREG_MR_CHANGE_PD, last, target, 0);
@@ -257,5 +257,5 @@ TEST(rereg_bad_input, ALONE)
 	EQUAL(errno, EINVAL);
 	EQUAL(ibv_rereg_mr(buffer.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, buffer.data, 0, 0),
 	      IBV_REREG_MR_ERR_INPUT);
-	CHECK(buffer.mr->addr == buffer.data && buffer.mr->lkey == buffer.lkey);
+	MUST(buffer.mr->addr == buffer.data && buffer.mr->lkey == buffer.lkey);
 }

@@ -95,7 +95,7 @@ TEST(rnr_timer_and_count, RC | IB)
 	start = now_us();
 	perform(&a, send_of(1, source), IBV_WC_RNR_RETRY_EXC_ERR);
 	/* A kernel's timer may be a tick early. */
-	CHECK(now_us() - start > 3 * RNR_TIMER_20_MS_IN_US * 3 / 4);
+	MUST(now_us() - start > 3 * RNR_TIMER_20_MS_IN_US * 3 / 4);
 }
 
 /* Seven tries at this timer would be over within a millisecond. */
@@ -128,7 +128,7 @@ TEST(peer_never_ready, RC | IB)
 	OK(try_post_all(&a, works, 2));
 	expect_send(&a, 1, IBV_WC_RETRY_EXC_ERR);
 	/* Each of the two retries follows a wait of 4.096 us << timeout. */
-	CHECK(now_us() - start > 2 * (4U << plan.timeout) * 3 / 4);
+	MUST(now_us() - start > 2 * (4U << plan.timeout) * 3 / 4);
 	expect_send(&a, 2, IBV_WC_WR_FLUSH_ERR);
 	expect_blank(inbox);
 }

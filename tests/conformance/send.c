@@ -102,7 +102,7 @@ TEST(immediate, EVERY | IB)
 		EQUAL(wc.opcode, IBV_WC_SEND);
 		wc = received(&b, i);
 		EQUAL(wc.opcode, IBV_WC_RECV);
-		CHECK(wc.wc_flags & IBV_WC_WITH_IMM);
+		MUST(wc.wc_flags & IBV_WC_WITH_IMM);
 		EQUAL(be32toh(wc.imm_data), value);
 		EQUAL(wc.byte_len, header_size() + sizes[i]);
 		expect_pattern(slice(payload(inbox), 0, sizes[i]), 1);

@@ -42,14 +42,14 @@ TEST(fields, SRQ)
 	struct ibv_srq *srq = KEEP(ibv_create_srq(pd, &init));
 	struct ibv_srq_attr attr;
 
-	CHECK(srq->context == near->context && srq->pd == pd && srq->srq_context == &plan);
-	CHECK(init.attr.max_wr >= 10 && init.attr.max_sge >= 2);
+	MUST(srq->context == near->context && srq->pd == pd && srq->srq_context == &plan);
+	MUST(init.attr.max_wr >= 10 && init.attr.max_sge >= 2);
 	OK(ibv_query_srq(srq, &attr));
-	CHECK(attr.max_wr >= 10 && attr.max_sge >= 2);
+	MUST(attr.max_wr >= 10 && attr.max_sge >= 2);
 	EQUAL(attr.srq_limit, 0);
 	REFUSED(try_destroy(near, pd), EBUSY, "SRQ|shared");
 	plan.srq = srq;
-	CHECK(qp_new(near).ibv->srq == srq);
+	MUST(qp_new(near).ibv->srq == srq);
 	REFUSED(try_destroy(near, srq), EBUSY, "QP|queue pair");
 }
 
@@ -77,11 +77,11 @@ TEST(long_messages_do_not_mix, RC | SRQ)
 	for (int i = 0; i < 2; i++) {
 		struct ibv_wc wc = next_completion(near, a[i].recv_cq);
 
-		CHECK(wc.status == IBV_WC_SUCCESS && wc.wr_id < 2);
+		MUST(wc.status == IBV_WC_SUCCESS && wc.wr_id < 2);
 		ids[i] = wc.wr_id;
 		expect_pattern(inboxes[ids[i]], i + 1);
 	}
-	CHECK(ids[0] != ids[1]);
+	MUST(ids[0] != ids[1]);
 }
 
 TEST(own_receive_queue_is_closed, RC | SRQ)
@@ -103,7 +103,7 @@ TEST(too_many_entries, SRQ)
 	struct ibv_recv_wr wr = { 1, NULL, many, init.attr.max_sge + 1 }, *bad = NULL;
 
 	REFUSED(ibv_post_srq_recv(srq, &wr, &bad), EINVAL, "sge");
-	CHECK(bad == &wr);
+	MUST(bad == &wr);
 }
 
 TEST(empty_queue_makes_the_sender_wait, RC | SRQ | IB)

@@ -27,8 +27,8 @@ TEST(attributes_read_back, RC | UC | UD | IB)
 	EQUAL(attr.rq_psn, plan.recv_psn);
 	EQUAL(attr.path_mtu, IBV_MTU_512);
 	EQUAL(attr.dest_qp_num, b.number);
-	CHECK(attr.ah_attr.is_global && !memcmp(attr.ah_attr.grh.dgid.raw, far->gid.raw, 16));
-	CHECK(attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE);
+	MUST(attr.ah_attr.is_global && !memcmp(attr.ah_attr.grh.dgid.raw, far->gid.raw, 16));
+	MUST(attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE);
 	if (transport == UC)
 		return;
 	EQUAL(attr.timeout, plan.timeout);

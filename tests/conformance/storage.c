@@ -111,13 +111,13 @@ TEST(allocated_buffer, RC)
 	need("release-65", NEWER(ibv_alloc_buf));
 	memory.data = NEWER(ibv_alloc_buf)(near->pd, SIZE, &handle);
 	need("alloc-buf", memory.data || !is_unsupported(errno));
-	MADE(memory.data);
+	MUST(memory.data);
 	REFUSED_NULL(NEWER(ibv_reg_buf_mr)(near->pd, handle, memory.data + 1, 1 << 20, 0), EINVAL,
 		     "buffer|outside|range");
 	REFUSED_NULL(NEWER(ibv_reg_buf_mr)(pd_new(near), handle, memory.data, SIZE, 0), EINVAL,
 		     "PD|domain");
 	memory = slice(memory, 100, 8000);
-	mr = MADE(
+	mr = MUST(
 		NEWER(ibv_reg_buf_mr)(near->pd, handle, memory.data, memory.length, full_access()));
 	expect_round_trip(through(memory, mr, (uintptr_t)memory.data));
 	expect_pattern(memory, 1);
@@ -151,9 +151,9 @@ TEST(imported_region, ALONE)
 
 	context = ibv_import_device(dup(near->context->cmd_fd));
 	need("import", context);
-	pd = MADE(ibv_import_pd(context, near->pd->handle));
-	mr = MADE(ibv_import_mr(pd, buffer.mr->handle));
-	CHECK(mr->lkey == buffer.lkey && mr->rkey == buffer.rkey && mr->length == SIZE);
+	pd = MUST(ibv_import_pd(context, near->pd->handle));
+	mr = MUST(ibv_import_mr(pd, buffer.mr->handle));
+	MUST(mr->lkey == buffer.lkey && mr->rkey == buffer.rkey && mr->length == SIZE);
 	ibv_unimport_mr(mr);
 	ibv_unimport_pd(pd);
 	OK(ibv_close_device(context));

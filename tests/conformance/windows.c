@@ -27,7 +27,7 @@ static void set_up(enum ibv_mw_type type)
 			    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
 	source = buffer_filled(far, 9000, 1);
 	window = KEEP(ibv_alloc_mw(near->pd, type));
-	CHECK(window->pd == near->pd && window->context == near->context && window->type == type);
+	MUST(window->pd == near->pd && window->context == near->context && window->type == type);
 }
 
 /* Posts a bind as request 100, and puts the window's new key into @part. */
@@ -220,7 +220,7 @@ TEST(rebinding_retires_the_old_key, RC | IB)
 	before = bound(0, 64, READ_WRITE);
 	expect_open(before);
 	after = bound(0, 128, READ_WRITE);
-	CHECK(after.rkey != before.rkey);
+	MUST(after.rkey != before.rkey);
 	expect_open(after);
 	expect_closed(before);
 }
@@ -310,7 +310,7 @@ TEST(type_1_cannot_be_invalidated, RC | IB)
 	window = KEEP(ibv_alloc_mw(near->pd, IBV_MW_TYPE_1));
 	view = bound(0, 64, READ_WRITE);
 	post(&a, invalidation_of(IBV_WR_LOCAL_INV, slice(view, 0, 0), view.rkey));
-	CHECK(next_completion(near, a.send_cq).status != IBV_WC_SUCCESS);
+	MUST(next_completion(near, a.send_cq).status != IBV_WC_SUCCESS);
 	connect_pair(&a, &b);
 	expect_open(view);
 }

@@ -21,7 +21,7 @@ static REMOTE(struct ibv_xrcd *, domain_of_file, struct path, path)
 	int fd = open(path.text, O_RDONLY | O_CLOEXEC);
 	struct ibv_xrcd *xrcd;
 
-	CHECK(fd >= 0);
+	MUST(fd >= 0);
 	xrcd = xrcd_new(end, fd);
 	close(fd);
 	return xrcd;
@@ -137,7 +137,7 @@ TEST(srq_of_another_domain, XRC)
 	post_recv(&outsider, 1, inbox);
 	a.peer_srq_number = outsider.srq_number;
 	post(&a, send_of(1, buffer_filled(near, 8, 1)));
-	CHECK(next_completion(near, a.send_cq).status != IBV_WC_SUCCESS);
+	MUST(next_completion(near, a.send_cq).status != IBV_WC_SUCCESS);
 	expect_nothing(far, outsider.recv_cq);
 	expect_blank(inbox);
 }

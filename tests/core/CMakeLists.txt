@@ -40,7 +40,12 @@ foreach(subject discovery commands reasons events process)
 endforeach()
 set_property(TEST core.events APPEND PROPERTY LABELS tsan)
 
-add_isolated_test(NAME core.neighbour ROOT TIMEOUT 60 LABELS core quick sanitize
+add_executable(core_host host.c)
+target_link_libraries(core_host PRIVATE core_checks ibverbs)
+add_isolated_test(NAME core.host TIMEOUT 60 LABELS core quick sanitize
+	COMMAND $<TARGET_FILE:core_host>)
+
+add_isolated_test(NAME core.neighbour ROOT TIMEOUT 60 LABELS core sanitize
 	COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-neighbour $<TARGET_FILE:core_neighbour>)
 
 add_isolated_test(NAME core.outside ROOT TIMEOUT 120 LABELS core quick

@@ -42,18 +42,6 @@ void *made(void *object)
 	return object;
 }
 
-struct ibv_context *open_named(const char *name)
-{
-	struct ibv_device **list = made(ibv_get_device_list(NULL));
-	struct ibv_device *device = NULL;
-
-	for (size_t i = 0; list[i]; i++)
-		if (!strcmp(list[i]->name, name))
-			device = list[i];
-	ibv_free_device_list(list);
-	return made(ibv_open_device(device));
-}
-
 struct ibv_qp_init_attr rig_qp_attr(const struct rig *rig, enum ibv_qp_type type)
 {
 	return (struct ibv_qp_init_attr){
@@ -68,7 +56,7 @@ void rig_open(struct rig *rig, const char *name)
 {
 	struct ibv_qp_init_attr attr;
 
-	rig->context = open_named(name);
+	rig->context = made(setup_open(name));
 	rig->pd = made(ibv_alloc_pd(rig->context));
 	rig->channel = made(ibv_create_comp_channel(rig->context));
 	rig->cq = made(ibv_create_cq(rig->context, 16, rig, rig->channel, 0));
@@ -88,33 +76,24 @@ void rig_close(struct rig *rig)
 
 struct ibv_qp_attr path_attr(uint8_t sgid_index)
 {
-	return (struct ibv_qp_attr){
-		.path_mtu = IBV_MTU_1024,
-		.dest_qp_num = 77,
-		.qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-		.ah_attr = { .grh = { .dgid.raw = { [10] = 0xff, 0xff, 192, 0, 2, 2 },
-				      .sgid_index = sgid_index,
-				      .hop_limit = 64 },
-			     .is_global = 1,
-			     .port_num = 1 },
+	const struct ibv_ah_attr path = {
+		.grh = { .dgid.raw = { [10] = 0xff, 0xff, 192, 0, 2, 2 },
+			 .sgid_index = sgid_index,
+			 .hop_limit = 64 },
+		.is_global = 1,
 		.port_num = 1,
-		.timeout = 14,
-		.retry_cnt = 3,
-		.rnr_retry = 2,
 	};
+	struct ibv_qp_attr attr = setup_attr(path, 77);
+
+	attr.retry_cnt = 3;
+	attr.rnr_retry = 2;
+	return attr;
 }
 
 int move_qp(struct ibv_qp *qp, struct ibv_qp_attr attr, enum ibv_qp_state state, int mask)
 {
 	attr.qp_state = state;
 	return ibv_modify_qp(qp, &attr, mask);
-}
-
-void connect_qp(struct ibv_qp *qp, struct ibv_qp_attr attr)
-{
-	assert_ok(move_qp(qp, attr, IBV_QPS_INIT, MASK_INIT));
-	assert_ok(move_qp(qp, attr, IBV_QPS_RTR, MASK_RTR));
-	assert_ok(move_qp(qp, attr, IBV_QPS_RTS, MASK_RTS));
 }
 
 int count_descriptors(void)

@@ -39,13 +39,12 @@ __attribute__((noreturn)) void call_failed(const char *call);
 /* Returns @object, or fails the test with the reason. */
 __attribute__((returns_nonnull)) void *made(void *object);
 
-#define MASK_INIT (IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
-#define MASK_RTR                                                                        \
-	(IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | \
-	 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
-#define MASK_RTS                                                                               \
-	(IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | \
-	 IBV_QP_MAX_QP_RD_ATOMIC)
+#define MUST_FAILED(file, line, text) call_failed(text)
+#include "tests/harness/setup.h"
+
+#define MASK_INIT setup_mask(IBV_QPT_RC, IBV_QPS_INIT)
+#define MASK_RTR setup_mask(IBV_QPT_RC, IBV_QPS_RTR)
+#define MASK_RTS setup_mask(IBV_QPT_RC, IBV_QPS_RTS)
 
 /* One of each common object. */
 struct rig {
@@ -56,7 +55,6 @@ struct rig {
 	struct ibv_qp *qp;
 };
 
-struct ibv_context *open_named(const char *name);
 void rig_open(struct rig *rig, const char *name);
 /* Destroys whatever is not NULL. */
 void rig_close(struct rig *rig);
@@ -65,7 +63,6 @@ struct ibv_qp_init_attr rig_qp_attr(const struct rig *rig, enum ibv_qp_type type
 /* Good for every step, towards QP 77 at 192.0.2.2. */
 struct ibv_qp_attr path_attr(uint8_t sgid_index);
 int move_qp(struct ibv_qp *qp, struct ibv_qp_attr attr, enum ibv_qp_state state, int mask);
-void connect_qp(struct ibv_qp *qp, struct ibv_qp_attr attr);
 
 int count_descriptors(void);
 bool is_readable(int fd);

@@ -9,6 +9,14 @@
 
 static char memory[8192];
 
+/* Programs use an RC QP's masks on both ends of XRC. */
+static void connect_as_rc(struct ibv_qp *qp)
+{
+	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+		assert_ok(move_qp(qp, path_attr(FAKE_FIRST_GID), state,
+				  setup_mask(IBV_QPT_RC, state)));
+}
+
 static void xrc_reaches_the_kernel(void **state)
 {
 	struct rig *rig = *state;
@@ -49,8 +57,7 @@ static void xrc_reaches_the_kernel(void **state)
 
 	receiver = made(ibv_create_qp_ex(rig->context, &qp_attr));
 	assert_int_equal(LAST_REQUEST(create_qp)->pd_handle, handle);
-	/* Programs use an RC QP's masks on both ends. */
-	connect_qp(receiver, path_attr(FAKE_FIRST_GID));
+	connect_as_rc(receiver);
 	open_attr.qp_num = receiver->qp_num;
 	opened = made(ibv_open_qp(rig->context, &open_attr));
 	assert_int_equal(LAST_REQUEST(open_qp)->qpn, receiver->qp_num);
@@ -58,7 +65,7 @@ static void xrc_reaches_the_kernel(void **state)
 	assert_ok(move_qp(opened, path_attr(0), IBV_QPS_SQD, IBV_QP_STATE));
 	sender = made(ibv_create_qp(rig->pd, &send_attr));
 	assert_int_equal(LAST_REQUEST(create_qp)->max_recv_wr, 0);
-	connect_qp(sender, path_attr(FAKE_FIRST_GID));
+	connect_as_rc(sender);
 
 	assert_errno(ibv_close_xrcd(xrcd), EBUSY, "XRCD", "and 1 more", "SRQ");
 	assert_ok(ibv_destroy_qp(sender) || ibv_destroy_qp(opened) || ibv_destroy_qp(receiver));
@@ -77,7 +84,7 @@ static void the_ioctl_carries_what_write_cannot(void **state)
 	rig_open(&second, "fake0");
 	mr = made(ibv_reg_mr(second.pd, memory, sizeof(memory), IBV_ACCESS_LOCAL_WRITE));
 	assert_int_equal(mr->lkey, mr->handle << 8);
-	connect_qp(second.qp, path_attr(FAKE_FIRST_GID));
+	setup_connect(second.qp, path_attr(FAKE_FIRST_GID));
 	assert_ok(ibv_dereg_mr(mr));
 	rig_close(&second);
 	assert_int_equal(fake_kernel.commands_by_ioctl, fake_kernel.commands);
@@ -145,6 +152,22 @@ static void short_replies_read_as_zeros(void **state)
 	fake_kernel.writes_short = true;
 	assert_no(ibv_alloc_pd(context), EPROTO, "ALLOC_PD");
 	fake_kernel.writes_short = false;
+}
+
+static void port_speed_is_the_drivers_where_it_has_one(void **state)
+{
+	struct ibv_context *context = ((struct rig *)*state)->context;
+	uint64_t speed;
+
+	/* Two bonded ports of four lanes of 25 Gbit/s. */
+	fake_kernel.port_speed = 2000;
+	assert_ok(ibv_query_port_speed(context, 1, &speed));
+	assert_int_equal(speed, 2000);
+	fake_kernel.port_speed_error = EOPNOTSUPP;
+	assert_ok(ibv_query_port_speed(context, 1, &speed));
+	assert_int_equal(speed, 1000);
+	fake_kernel.port_speed_error = EIO;
+	assert_errno(ibv_query_port_speed(context, 1, &speed), EIO, "fake0");
 }
 
 static void older_programs_get_no_more_than_fits(void **state)
@@ -303,7 +326,7 @@ static void completions_are_polled_in_batches(void **state)
 	assert_int_equal(ibv_poll_cq(rig->cq, 40, wc), 5);
 	assert_string_equal(anyverbs_qp_last_error(rig->qp), "");
 
-	connect_qp(rig->qp, path_attr(FAKE_FIRST_GID));
+	setup_connect(rig->qp, path_attr(FAKE_FIRST_GID));
 	fake_kernel.completions = 1;
 	fake_kernel.completion_status = IBV_WC_RETRY_EXC_ERR;
 	assert_int_equal(ibv_poll_cq(rig->cq, 1, wc), 1);
@@ -339,7 +362,7 @@ static void a_failed_destroy_leaves_the_object(void **state)
 
 	kernel_fails(IB_USER_VERBS_CMD_DESTROY_QP, EBUSY);
 	assert_errno(ibv_destroy_qp(rig->qp), EBUSY, "DESTROY_QP", "does not say why");
-	connect_qp(rig->qp, path_attr(FAKE_FIRST_GID));
+	setup_connect(rig->qp, path_attr(FAKE_FIRST_GID));
 	assert_errno(ibv_destroy_cq(rig->cq), EBUSY, "QP");
 }
 
@@ -437,6 +460,7 @@ int main(void)
 		KERNEL_TEST(the_ioctl_carries_what_write_cannot),
 		KERNEL_TEST(extended_commands_carry_the_rest),
 		KERNEL_TEST(short_replies_read_as_zeros),
+		KERNEL_TEST(port_speed_is_the_drivers_where_it_has_one),
 		KERNEL_TEST(older_programs_get_no_more_than_fits),
 		KERNEL_TEST(tables_come_from_sysfs_without_the_ioctl),
 		KERNEL_TEST(regions_of_every_origin),

@@ -151,7 +151,7 @@ static void malformed_sysfs_is_survived(void **state)
 	machine_write("fe80:00", "class/infiniband/fake0/ports/1/gids/7");
 	machine_write("banana", "class/infiniband/fake0/ports/1/pkeys/0");
 	fake_kernel.lacks_ioctl = true;
-	rig->context = open_named("fake0");
+	rig->context = made(setup_open("fake0"));
 	assert_int_equal(rig->context->device->node_type, IBV_NODE_UNKNOWN);
 	assert_fails(ibv_query_gid(rig->context, 1, 7, &gid) == -1, EIO, "gids/7", "malformed");
 	assert_fails(ibv_query_pkey(rig->context, 1, 0, &pkey) == -1, EIO, "pkeys/0", "malformed");

@@ -16,6 +16,13 @@
 #define READERS 3
 #define FLOOD 3000
 
+/* A cancelled thread's frames stay poisoned, and ASan's own sigaltstack() would trip over them. */
+const char *asan_options(void) __asm__("__asan_default_options");
+const char *asan_options(void)
+{
+	return "use_sigaltstack=0";
+}
+
 static bool is_software(const struct rig *rig)
 {
 	return anyverbs_device_is_software(rig->context->device);
@@ -164,30 +171,66 @@ static void *wait_once(void *rig)
 	return (void *)error;
 }
 
+static void *wait_for_async_event(void *argument)
+{
+	struct rig *rig = argument;
+	struct ibv_async_event event;
+	intptr_t error = ibv_get_async_event(rig->context, &event) ? errno : 0;
+
+	finished = true;
+	return (void *)error;
+}
+
 static void on_signal(int number)
 {
 }
 
-static void a_signal_ends_a_wait_unless_it_restarts(void **state)
+static void interrupt(void *(*wait)(void *), struct rig *rig)
 {
-	struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
-	struct rig *rig = *state;
+	struct sigaction action = { .sa_handler = on_signal };
 	pthread_t thread;
 
+	/* Only the flags of the signal that is delivered count. */
+	sigaction(SIGUSR2, &action, NULL);
+	action.sa_flags = SA_RESTART;
 	sigaction(SIGUSR1, &action, NULL);
-	thread = start(wait_once, rig);
+	thread = start(wait, rig);
 	for (int i = 0; i < 10; i++) {
 		pthread_kill(thread, SIGUSR1);
 		usleep(2000);
 	}
 	assert_false(finished);
-	action.sa_flags = 0;
-	sigaction(SIGUSR1, &action, NULL);
 	while (!finished) {
-		pthread_kill(thread, SIGUSR1);
+		pthread_kill(thread, SIGUSR2);
 		usleep(2000);
 	}
 	assert_int_equal(join(thread), EINTR);
+}
+
+static void a_signal_ends_a_wait_unless_it_restarts(void **state)
+{
+	interrupt(wait_once, *state);
+	interrupt(wait_for_async_event, *state);
+}
+
+static void *wait_while_cancelled(void *rig)
+{
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+	pthread_cancel(pthread_self());
+	if (wait_once(rig))
+		return NULL;
+	pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+	return wait_for_async_event(rig);
+}
+
+static void a_wait_is_cancelled_only_if_the_thread_allows_it(void **state)
+{
+	struct rig *rig = *state;
+
+	raise_cq_event(rig);
+	assert_int_equal(join(start(wait_while_cancelled, rig)), (intptr_t)PTHREAD_CANCELED);
+	assert_true(finished);
+	ibv_ack_cq_events(rig->cq, 1);
 }
 
 static void a_cancelled_reader_leaves_the_channel_sound(void **state)
@@ -199,13 +242,6 @@ static void a_cancelled_reader_leaves_the_channel_sound(void **state)
 	pthread_cancel(thread);
 	assert_int_equal(join(thread), (intptr_t)PTHREAD_CANCELED);
 	unread_events_go_with_their_object(state);
-}
-
-static void *wait_for_async_event(void *context)
-{
-	struct ibv_async_event event;
-
-	return (void *)(intptr_t)ibv_get_async_event(context, &event);
 }
 
 /* Whether @count threads are in read(), besides this one as it reads its own state. */
@@ -230,7 +266,7 @@ static bool are_reading(int count)
 static void readers_outlive_a_close(void **state)
 {
 	struct rig *rig = *state;
-	pthread_t threads[] = { start(wait_once, rig), start(wait_for_async_event, rig->context) };
+	pthread_t threads[] = { start(wait_once, rig), start(wait_for_async_event, rig) };
 
 	while (!are_reading(ARRAY_SIZE(threads)))
 		usleep(1000);
@@ -303,7 +339,8 @@ int main(void)
 		BOTH_TESTS(descriptors_are_readable_while_events_wait),
 		SOFTWARE_TEST(unread_events_go_with_their_object),
 		BOTH_TESTS(destroy_waits_for_acknowledgements),
-		SOFTWARE_TEST(a_signal_ends_a_wait_unless_it_restarts),
+		BOTH_TESTS(a_signal_ends_a_wait_unless_it_restarts),
+		BOTH_TESTS(a_wait_is_cancelled_only_if_the_thread_allows_it),
 		SOFTWARE_TEST(a_cancelled_reader_leaves_the_channel_sound),
 		SOFTWARE_TEST(readers_outlive_a_close),
 		SOFTWARE_TEST(readers_share_a_flood_until_the_unplug),

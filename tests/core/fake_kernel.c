@@ -276,6 +276,10 @@ static int answer(uint32_t number, struct buffers *core, const struct buffers *d
 	const struct ib_uverbs_reg_mr *reg_mr = core->in;
 	uint32_t *words = core->out;
 
+	if (number == IB_USER_VERBS_CMD_MODIFY_QP && modify_qp->attr_mask & IBV_QP_STATE)
+		fake_kernel.qp_state = modify_qp->qp_state;
+	if (!words)
+		return 0;
 	switch (number) {
 	case IB_USER_VERBS_CMD_GET_CONTEXT:
 		words[0] = new_events(&fake_kernel.async_fd);
@@ -312,10 +316,6 @@ static int answer(uint32_t number, struct buffers *core, const struct buffers *d
 		words[1] = fake_kernel.last_qp_num = words[0] + 1000;
 		words[2] = words[3] = FAKE_MAX_WR;
 		fake_kernel.qp_state = IBV_QPS_RESET;
-		return 0;
-	case IB_USER_VERBS_CMD_MODIFY_QP:
-		if (modify_qp->attr_mask & IBV_QP_STATE)
-			fake_kernel.qp_state = modify_qp->qp_state;
 		return 0;
 	case IB_USER_VERBS_CMD_QUERY_QP:
 		((struct ib_uverbs_query_qp_resp *)core->out)->qp_state = fake_kernel.qp_state;
@@ -472,6 +472,19 @@ static int query_gid(struct ib_uverbs_ioctl_hdr *header)
 	return 0;
 }
 
+static int query_port_speed(struct ib_uverbs_ioctl_hdr *header)
+{
+	struct ib_uverbs_attr *speed = find_attr(header, KERNEL_ATTR_PORT_SPEED_RESP);
+
+	if (!fake_kernel.port_speed)
+		return EPROTONOSUPPORT;
+	if (find_attr(header, KERNEL_ATTR_PORT_SPEED_PORT_NUM)->data != 1 ||
+	    speed->len != sizeof(uint64_t))
+		return EINVAL;
+	*(uint64_t *)pointer_in(speed) = fake_kernel.port_speed;
+	return fake_kernel.port_speed_error;
+}
+
 /* Answers with the arguments, so that a test sees that they arrived. */
 static int reg_dmabuf(struct ib_uverbs_ioctl_hdr *header)
 {
@@ -505,6 +518,8 @@ static int run_method(struct ib_uverbs_ioctl_hdr *header)
 		describe_port(&port->base);
 		port->port_cap_flags2 = IBV_PORT_VIRT_SUP;
 		return fake_kernel.unplugged ? EIO : 0;
+	case METHOD(DEVICE, KERNEL_METHOD_QUERY_PORT_SPEED):
+		return query_port_speed(header);
 	case METHOD(DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY):
 		return query_gid(header);
 	case METHOD(ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC):

@@ -36,6 +36,8 @@ struct fake_kernel {
 	bool writes_short;
 	bool unplugged;
 	size_t device_reply_size; /* 0 for all of it */
+	uint64_t port_speed;	  /* 0 for a kernel with no such method */
+	int port_speed_error;
 	uint32_t failing_command;
 	int failing_error;    /* 0 for none */
 	uint32_t failing_wr;  /* counted from 1, within the failing command */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The core on a real kernel, as root with rxe0 at 192.0.2.2: what no fake can vouch for. */
+#include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -26,6 +27,16 @@ static int close_rig(void **state)
 	return 0;
 }
 
+static void expect_success(struct ibv_cq *cq)
+{
+	struct ibv_wc wc;
+	int count;
+
+	while (!(count = ibv_poll_cq(cq, 1, &wc)))
+		usleep(1000);
+	assert_true(count == 1 && wc.status == IBV_WC_SUCCESS);
+}
+
 /* Creates, connects, uses and destroys a QP that writes to itself. */
 static void write_to_self(void *argument)
 {
@@ -45,18 +56,14 @@ static void write_to_self(void *argument)
 		.wr.rdma = { (uintptr_t)memory + 100, mr->rkey },
 	};
 	struct ibv_send_wr *bad_wr;
-	struct ibv_wc wc;
-	int count;
 
 	memset(memory, 0, sizeof(memory));
 	snprintf(memory, 16, "from %d", getpid());
 	attr.dest_qp_num = qp->qp_num;
 	attr.timeout = 20;
-	connect_qp(qp, attr);
+	setup_connect(qp, attr);
 	assert_ok(ibv_post_send(qp, &wr, &bad_wr));
-	while (!(count = ibv_poll_cq(cq, 1, &wc)))
-		usleep(1000);
-	assert_true(count == 1 && wc.status == IBV_WC_SUCCESS);
+	expect_success(cq);
 	assert_string_equal(memory + 100, memory);
 	assert_ok(ibv_query_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV, &init));
 	assert_int_equal(attr.qp_state, IBV_QPS_RTS);
@@ -85,7 +92,7 @@ static void a_forked_child_keeps_working(void **state)
 
 	in_child(work_and_close, rig);
 	/* Its close took nothing from us. */
-	connect_qp(rig->qp, path_attr(IPV4_GID));
+	setup_connect(rig->qp, path_attr(IPV4_GID));
 	write_to_self(rig);
 }
 
@@ -195,6 +202,114 @@ static void an_imported_context_shares_objects(void **state)
 	assert_ok(ibv_close_device(view.context) || ibv_dereg_mr(original));
 }
 
+static void expect_event(struct ibv_context *context, enum ibv_event_type type, const void *object)
+{
+	struct pollfd events = { .fd = context->async_fd, .events = POLLIN };
+	struct ibv_async_event event;
+
+	assert_int_equal(poll(&events, 1, 20000), 1);
+	assert_ok(ibv_get_async_event(context, &event));
+	ibv_ack_async_event(&event);
+	assert_int_equal(event.event_type, type);
+	assert_ptr_equal(event.element.qp, object);
+}
+
+static void post_empty(struct ibv_qp *qp, enum ibv_wr_opcode opcode)
+{
+	struct ibv_send_wr *bad, wr = { .opcode = opcode };
+
+	assert_ok(ibv_post_send(qp, &wr, &bad));
+}
+
+/* A QP that is its own peer and signals every request. */
+static struct ibv_qp *looped_qp(struct ibv_pd *pd, struct ibv_cq *cq, struct ibv_srq *srq)
+{
+	struct ibv_qp_init_attr init = rig_qp_attr(&(struct rig){ .cq = cq }, IBV_QPT_RC);
+	struct ibv_qp_attr attr = path_attr(IPV4_GID);
+	struct ibv_qp *qp;
+
+	init.srq = srq;
+	init.sq_sig_all = 1;
+	qp = made(ibv_create_qp(pd, &init));
+	attr.dest_qp_num = qp->qp_num;
+	attr.timeout = 20;
+	setup_connect(qp, attr);
+	return qp;
+}
+
+static void import_and_raise_events(void *argument)
+{
+	struct rig *rig = argument;
+	struct ibv_context *context = made(ibv_import_device(dup(rig->context->cmd_fd)));
+	struct ibv_pd *pd = made(ibv_import_pd(context, rig->pd->handle));
+	struct ibv_comp_channel *channel = made(ibv_create_comp_channel(context));
+	struct ibv_cq *cq = made(ibv_create_cq(context, 16, NULL, channel, 0));
+	struct ibv_cq *small = made(ibv_create_cq(context, 1, NULL, NULL, 0));
+	struct ibv_srq_init_attr srq_attr = { .attr = { 4, 1, 0 } };
+	struct ibv_srq *srq = made(ibv_create_srq(pd, &srq_attr));
+	struct ibv_qp *qp = looped_qp(pd, cq, srq), *overrunner = looped_qp(pd, small, NULL);
+	struct ibv_recv_wr *bad, recv = { 0 };
+	struct ibv_cq *signalled;
+	void *unused;
+
+	assert_ok(ibv_post_srq_recv(srq, &recv, &bad));
+	assert_ok(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 1 }, IBV_SRQ_LIMIT));
+	assert_ok(ibv_req_notify_cq(cq, 0));
+	post_empty(qp, IBV_WR_SEND);
+	expect_event(context, IBV_EVENT_SRQ_LIMIT_REACHED, srq);
+	assert_ok(ibv_get_cq_event(channel, &signalled, &unused));
+	assert_ptr_equal(signalled, cq);
+	ibv_ack_cq_events(cq, 1);
+
+	for (int i = 0; i <= small->cqe; i++)
+		post_empty(overrunner, IBV_WR_RDMA_WRITE);
+	expect_event(context, IBV_EVENT_CQ_ERR, small);
+
+	assert_ok(move_qp(qp, (struct ibv_qp_attr){ .en_sqd_async_notify = 1 }, IBV_QPS_SQD,
+			  IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+	expect_event(context, IBV_EVENT_SQ_DRAINED, qp);
+
+	assert_false(is_readable(rig->context->async_fd));
+	assert_ok(ibv_destroy_qp(qp) || ibv_destroy_qp(overrunner) || ibv_destroy_srq(srq));
+	assert_ok(ibv_destroy_cq(cq) || ibv_destroy_cq(small) || ibv_destroy_comp_channel(channel));
+}
+
+static void an_importer_gets_its_own_events(void **state)
+{
+	in_child(import_and_raise_events, *state);
+}
+
+static void a_zero_based_region_keeps_its_iova(void **state)
+{
+	const uint64_t iova = 0x5000 + (uintptr_t)memory % 4096;
+	struct rig *rig = *state;
+	struct ibv_mr *mr = ibv_reg_mr_iova(rig->pd, memory, 200, iova,
+					    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+						    IBV_ACCESS_ZERO_BASED);
+	struct ibv_sge sge = { .addr = iova, .length = 1 };
+	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
+					.num_sge = 1,
+					.opcode = IBV_WR_RDMA_WRITE,
+					.wr.rdma.remote_addr = iova + 100 };
+	struct ibv_qp *qp;
+
+	if (!mr && errno == EOPNOTSUPP) {
+		print_message(
+			"this rxe refuses IBV_ACCESS_ZERO_BASED; that of Linux 6.1 takes it\n");
+		skip();
+	}
+	mr = made(mr);
+	sge.lkey = mr->lkey;
+	wr.wr.rdma.rkey = mr->rkey;
+	qp = looped_qp(rig->pd, rig->cq, NULL);
+	memory[0] = 42;
+	memory[100] = 0;
+	assert_ok(ibv_post_send(qp, &wr, &bad));
+	expect_success(rig->cq);
+	assert_int_equal(memory[100], 42);
+	assert_ok(ibv_destroy_qp(qp) || ibv_dereg_mr(mr));
+}
+
 static void ethernet_addresses_are_resolved(void **state)
 {
 	struct ibv_context *context = ((struct rig *)*state)->context;
@@ -288,6 +403,8 @@ int main(int argc, char **argv)
 		TEST(netlink_and_sysfs_agree),
 		TEST(real_refusals_are_explained),
 		TEST(an_imported_context_shares_objects),
+		TEST(an_importer_gets_its_own_events),
+		TEST(a_zero_based_region_keeps_its_iova),
 		TEST(ethernet_addresses_are_resolved),
 		TEST(every_reply_is_defined),
 		TEST(closing_returns_mappings_and_descriptors),

@@ -65,6 +65,7 @@ int machine_empty(void **state)
 	made(mkdtemp(root));
 	setenv("SYSFS_PATH", root, 1);
 	setenv("ANYVERBS_SOFT", "auto", 1);
+	setenv("ANYVERBS_DRIVER", "own", 1);
 	unsetenv("ANYVERBS_PROVIDER_PATH");
 	fake_kernel = (struct fake_kernel){ .allocations = fake_kernel.allocations };
 	descriptors = count_descriptors();

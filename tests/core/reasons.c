@@ -45,7 +45,7 @@ static void a_state_changed_behind_the_core_counts(void **state)
 {
 	struct rig *rig = *state;
 
-	connect_qp(rig->qp, path_attr(FAKE_FIRST_GID));
+	setup_connect(rig->qp, path_attr(FAKE_FIRST_GID));
 	fake_kernel.qp_state = IBV_QPS_ERR;
 	rig->qp->qp_context = &fake_kernel.qp_state;
 	kernel_fails(IB_USER_VERBS_CMD_MODIFY_QP, EINVAL);
@@ -351,7 +351,7 @@ static void a_flush_does_not_hide_its_cause(void **state)
 {
 	struct ibv_qp *qp = ((struct rig *)*state)->qp;
 
-	connect_qp(qp, path_attr(FAKE_FIRST_GID));
+	setup_connect(qp, path_attr(FAKE_FIRST_GID));
 	anyverbs_qp_error(qp, IBV_WC_REM_ACCESS_ERR, "rkey %#x was retired", 0x12);
 	anyverbs_qp_error(qp, IBV_WC_WR_FLUSH_ERR, "flushed");
 	anyverbs_explain_completion(qp->context, qp->qp_num, IBV_WC_WR_FLUSH_ERR, 0);

@@ -24,7 +24,7 @@ holds() {
 	jq -e "$1" <<<"$output" >/dev/null || fail "not $1, in: $output"
 }
 
-# as_stranger COMMAND...: as an ordinary user other than this one. Needs root.
-as_stranger() {
+# as_other_user COMMAND...: as an ordinary user other than this one. Needs root.
+as_other_user() {
 	setpriv --reuid=65534 --regid=65534 --clear-groups "$@"
 }

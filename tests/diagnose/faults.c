@@ -39,17 +39,33 @@ static int stop(void **state)
 	return 0;
 }
 
-/* Both sides get these. */
-static void inject(const char *faults)
+static void run_tool(char **arguments, int expected)
 {
-	char pid[16], *arguments[] = { tool, "fault", pid, (char *)faults, NULL };
 	pid_t child;
 	int status;
 
-	snprintf(pid, sizeof(pid), "%d", getpid());
 	assert_int_equal(posix_spawn(&child, tool, NULL, NULL, arguments, environ), 0);
 	assert_int_equal(waitpid(child, &status, 0), child);
-	assert_int_equal(status, 0);
+	assert_int_equal(status, expected << 8);
+}
+
+static char *own_pid(void)
+{
+	static char pid[16];
+
+	snprintf(pid, sizeof(pid), "%d", getpid());
+	return pid;
+}
+
+/* Both sides get these. */
+static void inject(const char *faults)
+{
+	run_tool((char *[]){ tool, "fault", own_pid(), (char *)faults, NULL }, 0);
+}
+
+static void keep(const char *faults, int expected)
+{
+	run_tool((char *[]){ tool, "fault", "--keep", own_pid(), (char *)faults, NULL }, expected);
 }
 
 /* -1 if none comes. */
@@ -170,7 +186,7 @@ static void a_port_that_is_down_lets_nothing_out_or_in(void **state)
 
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++, stop(NULL)) {
 		start(IBV_QPT_RC, "port=down@1");
-		/* By the third, the fast ways are in use. */
+		/* By the third, the fast paths are in use. */
 		for (int j = 0; j < 3; j++)
 			assert_int_equal(transfer(&b, &a, opcodes[i]), IBV_WC_SUCCESS);
 		a.attr.timeout = 0;
@@ -311,13 +327,63 @@ static void the_nth_allocation_fails(void **state)
 	ibv_dealloc_pd(pd);
 }
 
+static enum ibv_port_state port_of_new_context(void)
+{
+	static struct side later;
+	enum ibv_port_state port;
+
+	side_open(&later, "soft0", IBV_QPT_RC);
+	port = port_of(&later);
+	side_close(&later);
+	return port;
+}
+
+static void kept_faults_reach_later_contexts(void **state)
+{
+	start(IBV_QPT_RC, "");
+	inject("port=down");
+	assert_int_equal(port_of_new_context(), IBV_PORT_ACTIVE);
+	inject("port=up");
+	keep("port=down,port=up@3600s", 0);
+	assert_int_equal(port_of(&a), IBV_PORT_DOWN);
+	inject("lose=1%");
+	assert_int_equal(port_of_new_context(), IBV_PORT_DOWN);
+	inject("port=up");
+	assert_int_equal(port_of_new_context(), IBV_PORT_ACTIVE);
+
+	/* A time runs from the command, and not from the opening. */
+	keep("port=down@1ms", 0);
+	usleep(1000);
+	assert_int_equal(port_of_new_context(), IBV_PORT_DOWN);
+	inject("clear");
+	assert_int_equal(port_of_new_context(), IBV_PORT_ACTIVE);
+
+	keep("request=1", 0);
+	stop(NULL);
+	start(IBV_QPT_RC, "");
+	assert_int_equal(transfer(&a, &b, IBV_WR_RDMA_WRITE), IBV_WC_RETRY_EXC_ERR);
+	inject("clear");
+}
+
+static void a_device_can_stay_unplugged(void **state)
+{
+	start(IBV_QPT_RC, "");
+	keep("unplug", 0);
+	assert_null(setup_open("soft0"));
+	assert_int_equal(errno, ENODEV);
+	/* The unplugged contexts refuse this, but their process takes it. */
+	keep("clear@1ms", 1);
+	usleep(1000);
+	assert_int_equal(port_of_new_context(), IBV_PORT_ACTIVE);
+}
+
 static void a_setting_can_keep_the_device_shut(void **state)
 {
 	setenv("ANYVERBS_SOFT_FAULT", "port=down,lose=most", 1);
-	assert_null(open_device("soft0"));
+	assert_null(setup_open("soft0"));
 	assert_says(anyverbs_last_error(), "ANYVERBS_SOFT_FAULT: in 'lose=most', 'most' must be");
 	setenv("ANYVERBS_SOFT_FAULT", "unplug", 1);
-	assert_null(open_device("soft0"));
+	assert_null(setup_open("soft0"));
 	assert_int_equal(errno, ENODEV);
 }
 
@@ -339,6 +405,8 @@ int main(int argc, char **argv)
 		TEST(a_delay_is_no_timeout),
 		TEST(an_unplugged_device_can_only_be_taken_apart),
 		TEST(the_nth_allocation_fails),
+		TEST(kept_faults_reach_later_contexts),
+		TEST(a_device_can_stay_unplugged),
 		TEST(a_setting_can_keep_the_device_shut),
 	};
 

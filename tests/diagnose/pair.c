@@ -2,53 +2,27 @@
 /* Sets up and drives the QPs of pair.h. */
 #include <netinet/in.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "pair.h"
 
 #define PATIENCE_SECONDS 20
 
-double seconds_now(void)
-{
-	struct timespec now;
-
-	timespec_get(&now, TIME_UTC);
-	return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-struct ibv_context *open_device(const char *name)
-{
-	struct ibv_device **list = ibv_get_device_list(NULL);
-	struct ibv_context *context = NULL;
-
-	for (int i = 0; list && list[i]; i++)
-		if (!strcmp(name, list[i]->name))
-			context = ibv_open_device(list[i]);
-	ibv_free_device_list(list);
-	return context;
-}
-
 void side_open(struct side *side, const char *device, enum ibv_qp_type type)
 {
+	struct ibv_ah_attr path = { .grh.hop_limit = 1, .is_global = 1, .port_num = 1 };
 	struct ibv_global_route *route = &side->attr.ah_attr.grh;
 
 	*side = (struct side){
-		.context = open_device(device),
+		.context = MUST(setup_open(device)),
 		.init = { .qp_type = type, .cap = { DEPTH, 5 * DEPTH, 2, 2, 64 } },
-		.attr = { .path_mtu = IBV_MTU_1024,
-			  .qkey = QKEY,
-			  .qp_access_flags = RIGHTS,
-			  .ah_attr = { .grh.hop_limit = 1, .is_global = 1, .port_num = 1 },
-			  .max_rd_atomic = 1,
-			  .max_dest_rd_atomic = 1,
-			  .min_rnr_timer = 1,
-			  .port_num = 1,
-			  .timeout = 16,
-			  .retry_cnt = 2,
-			  .rnr_retry = 7 },
+		.attr = setup_attr(path, 0),
 	};
-	MUST(side->context);
+	side->attr.qkey = QKEY;
+	side->attr.qp_access_flags = RIGHTS;
+	side->attr.min_rnr_timer = 1;
+	side->attr.timeout = 16;
+	side->attr.retry_cnt = 2;
 	do
 		MUST(!ibv_query_gid(side->context, 1, route->sgid_index, &route->dgid));
 	while (!IN6_IS_ADDR_V4MAPPED((struct in6_addr *)&route->dgid) && ++route->sgid_index);
@@ -74,23 +48,6 @@ void side_close(struct side *side)
 	side->context = NULL;
 }
 
-int side_mask(const struct side *side, enum ibv_qp_state state)
-{
-	bool datagram = side->init.qp_type == IBV_QPT_UD;
-	int reliable = side->init.qp_type == IBV_QPT_RC ? ~0 : 0;
-
-	if (state == IBV_QPS_INIT)
-		return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-		       (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-	if (state == IBV_QPS_RTR && !datagram)
-		return IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-		       (reliable & (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-	if (state == IBV_QPS_RTS)
-		return IBV_QP_SQ_PSN | (reliable & (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-						    IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
-	return 0;
-}
-
 int side_move(struct side *side, enum ibv_qp_state state, int mask)
 {
 	side->attr.qp_state = state;
@@ -100,8 +57,8 @@ int side_move(struct side *side, enum ibv_qp_state state, int mask)
 void side_connect(struct side *side, uint32_t peer)
 {
 	side->attr.dest_qp_num = peer;
-	for (enum ibv_qp_state state = IBV_QPS_RESET; state <= IBV_QPS_RTS; state++)
-		MUST(!side_move(side, state, side_mask(side, state)));
+	MUST(!side_move(side, IBV_QPS_RESET, 0));
+	setup_connect(side->qp, side->attr);
 }
 
 void pair_connect(struct side *a, struct side *b)

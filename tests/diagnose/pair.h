@@ -8,13 +8,15 @@
 
 #include <infiniband/verbs.h>
 
+/* Apart from any status that a script expects. */
+#define MUST_STATUS 99
+#include "tests/harness/timing.h"
+#include "tests/harness/setup.h"
+
 #define DEPTH 16
 #define BYTES 4096
 #define QKEY 0x1234
 #define RIGHTS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
-
-/* For what a test takes for granted. */
-#define MUST(condition) ((condition) ? (void)0 : err(99, "line %d: %s", __LINE__, #condition))
 
 struct side {
 	struct ibv_context *context;
@@ -29,11 +31,8 @@ struct side {
 	char bytes[2 * BYTES];
 };
 
-struct ibv_context *open_device(const char *name);
 void side_open(struct side *side, const char *device, enum ibv_qp_type type);
 void side_close(struct side *side);
-/* The attributes that the transition to @state needs. */
-int side_mask(const struct side *side, enum ibv_qp_state state);
 int side_move(struct side *side, enum ibv_qp_state state, int mask);
 /* From RESET to RTS. */
 void side_connect(struct side *side, uint32_t peer);
@@ -46,7 +45,5 @@ struct ibv_send_wr request_for(struct side *from, const struct side *to, enum ib
 void side_post(struct side *from, const struct side *to, enum ibv_wr_opcode opcode);
 /* The status of the next completion, or -1 if none comes in time. */
 int side_wait(struct side *side);
-
-double seconds_now(void);
 
 #endif

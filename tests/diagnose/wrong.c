@@ -116,9 +116,10 @@ static const char *path_mtu(void)
 
 static const char *to_rtr(int toggled)
 {
-	MUST(!side_move(&a, IBV_QPS_INIT, side_mask(&a, IBV_QPS_INIT)));
+	MUST(!side_move(&a, IBV_QPS_INIT, setup_mask(IBV_QPT_RC, IBV_QPS_INIT)));
 	a.attr.dest_qp_num = b.qp->qp_num;
-	if (!side_move(&a, IBV_QPS_RTR, side_mask(&a, IBV_QPS_RTR) ^ (fixed ? 0 : toggled)))
+	if (!side_move(&a, IBV_QPS_RTR,
+		       setup_mask(IBV_QPT_RC, IBV_QPS_RTR) ^ (fixed ? 0 : toggled)))
 		return told(0);
 	MUST(a.qp->state == IBV_QPS_INIT);
 	return told(errno);
@@ -145,7 +146,7 @@ static const char *reset_twice(void)
 {
 	return told(side_move(&a, IBV_QPS_RESET, 0)
 			    ?: side_move(&a, IBV_QPS_RESET, 0)
-			    ?: side_move(&a, IBV_QPS_INIT, side_mask(&a, IBV_QPS_INIT)));
+			    ?: side_move(&a, IBV_QPS_INIT, setup_mask(IBV_QPT_RC, IBV_QPS_INIT)));
 }
 
 static char *map(size_t size)

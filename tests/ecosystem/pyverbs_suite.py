@@ -4,7 +4,9 @@
 
 None may fail, and none may skip but for a cause that CAUSES lists for it.
 
-usage: pyverbs_suite.py SUITE_PARENT
+usage: pyverbs_suite.py SUITE_PARENT [NAME...]
+
+With names, such as test_qp or test_qp.QPTest, it runs only those, and every one must pass.
 """
 import collections
 import os
@@ -26,7 +28,7 @@ CAUSES = {
 
 
 def main():
-    parent, = sys.argv[1:]
+    parent, *chosen = sys.argv[1:]
     folder = os.path.join(parent, "tests")
     sys.path[:0] = [parent, folder]
     sys.argv[1:] = ["--dev", "soft0"]
@@ -37,7 +39,7 @@ def main():
                if re.fullmatch(r"test_.*\.py", name) and not name.startswith(VENDOR_MODULES)]
     # The suite draws its sizes at random. This way a failure comes back.
     random.seed(1)
-    suite = unittest.defaultTestLoader.loadTestsFromNames(modules)
+    suite = unittest.defaultTestLoader.loadTestsFromNames([f"tests.{n}" for n in chosen] or modules)
     result = unittest.TextTestRunner(verbosity=2).run(suite)
 
     skips: collections.Counter[str] = collections.Counter()
@@ -53,7 +55,8 @@ def main():
     print(f"{result.testsRun} tests: {passed} pass, {failed} fail, {len(result.skipped)} skip")
     for cause, count in skips.most_common():
         print(f"{count:4} {cause}")
-    return 0 if result.wasSuccessful() and not unexcused and passed >= LEAST_PASSES else 1
+    least = max(result.testsRun, 1) if chosen else LEAST_PASSES
+    return 0 if result.wasSuccessful() and not unexcused and passed >= least else 1
 
 
 if __name__ == "__main__":

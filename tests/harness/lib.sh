@@ -93,14 +93,27 @@ run_pair() {
 	[ $server_status = 0 ] && [ $client_status = 0 ]
 }
 
-# run_kernel_pair READY SERVER... -- CLIENT...
+# run_ordered_pair connect|close READY SERVER... -- CLIENT...
 #
-# perftest -R opens a second listener while its client connects to that, with nothing to order the
-# two. The kernel refuses a client that is early, so that failure, and no other, is tried again.
-run_kernel_pair() {
-	for _ in 1 2 3 4; do
-		run_pair "$@" && return
-		[[ $client_output == *"refused"*"Failed to connect RDMA CM events"* ]] || break
+# As run_pair, for a program that has a race of its own. With "connect", each rdma_connect() waits
+# for an rdma_listen() of the other side, and its event for the rdma_accept(). With "close", neither
+# side closes its connection until both have come to that.
+run_ordered_pair() {
+	local order=$1 ready=$2 preload=$BUILD_DIR/tests/clients/order.so
+	local server=() folder status=0
+	shift 2
+	while [ "$1" != -- ]; do
+		server+=("$1")
+		shift
 	done
-	return 1
+	shift
+
+	[ -f "$preload" ] || fail "$preload is not built"
+	local side=(env "ORDER=$order" "LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD }$preload")
+	folder=$(mktemp -d)
+	mkfifo "$folder"/{to-server,to-client}
+	run_pair "$ready" "${side[@]}" ORDER_SERVER=1 "${server[@]}" -- "${side[@]}" "$@" \
+		8<>"$folder/to-server" 9<>"$folder/to-client" || status=$?
+	rm -r "$folder"
+	return $status
 }

@@ -51,7 +51,8 @@ mlx5_conformance(roce ours "sanitize" -d mlx5_1 ${extended})
 mlx5_conformance(no-blueflame ours "" -d mlx5_2 --gid 0 --far same)
 
 # Not through on-model: ThreadSanitizer cannot start behind a preloaded library.
-set(linked SYSFS_PATH=${CMAKE_CURRENT_BINARY_DIR}/model/sys LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib)
+set(linked ANYVERBS_DRIVER=own SYSFS_PATH=${CMAKE_CURRENT_BINARY_DIR}/model/sys
+	LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/lib)
 mlx5_test(streams "" ${here}/compare-streams)
 mlx5_test(provider "quick;sanitize" ${linked} $<TARGET_FILE:mlx5_test_provider>)
 mlx5_test(counter-wrap "" ${linked} $<TARGET_FILE:mlx5_test_provider> --slow)

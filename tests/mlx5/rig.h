@@ -9,21 +9,13 @@
 #include <infiniband/verbs.h>
 
 #include "model/control.h"
+#include "tests/harness/setup.h"
 #include "util/compiler.h"
 
 #define RIG_BYTES 65536
 /* What requests call the rig's memory, wherever it really is. Every byte of this differs. */
 #define RIG_IOVA UINT64_C(0x1122334455660000)
 #define RIG_QKEY 0x12345678
-
-/* Yields the value of @call, unless that is NULL or false. */
-#define MUST(call)                                                      \
-	({                                                              \
-		__typeof__(call) result = (call);                       \
-		if (!result)                                            \
-			err(1, "%s:%d: %s", __FILE__, __LINE__, #call); \
-		result;                                                 \
-	})
 
 struct rig {
 	struct ibv_context *context;
@@ -33,11 +25,8 @@ struct rig {
 	struct ibv_port_attr port;
 };
 
-struct ibv_context *rig_open_device(const char *name);
 void rig_open(struct rig *rig, const char *device);
 void rig_close(struct rig *rig);
-/* The way to the rig's own port, with a GRH only where it needs one. */
-struct ibv_ah_attr rig_path(const struct rig *rig, int gid_index);
 /* Takes @qp from RESET to RTS. */
 void rig_connect(const struct rig *rig, struct ibv_qp *qp, uint32_t peer);
 void rig_set_state(struct ibv_qp *qp, enum ibv_qp_state state);

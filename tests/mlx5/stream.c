@@ -22,7 +22,7 @@
 #define MAX_INLINE 700
 #define PIECE_BYTES 300
 #define CQ_DEPTH 300
-/* More than have a doorbell register to themselves. */
+/* More than have a BlueFlame register to themselves. */
 #define IDLE_QPS 6
 
 struct request {
@@ -382,7 +382,7 @@ static void reconnect(struct round *round)
 
 static struct ibv_ah *random_address(void)
 {
-	struct ibv_ah_attr path = rig_path(&rig, rig.port.lid ? 0 : below(4));
+	struct ibv_ah_attr path = setup_path(rig.context, rig.port.lid ? 0 : below(4));
 
 	path.is_global |= one_in(2);
 	path.sl = below(rig.port.lid ? 16 : 8);
@@ -513,7 +513,7 @@ static void run_rounds_with_thread_domain(void)
 static enum mode parse_mode(const char *option)
 {
 	static const char *const options[] = { "", "--thread-domains", "--wrap-recv",
-					       "--wrap-shared" };
+					       "--wrap-srq" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
 		if (!strcmp(option, options[i]))
@@ -529,8 +529,7 @@ int main(int argc, char **argv)
 	};
 
 	if (argc < 3 || argc > 4)
-		errx(2, "usage: %s DEVICE SEED [--thread-domains|--wrap-recv|--wrap-shared]",
-		     argv[0]);
+		errx(2, "usage: %s DEVICE SEED [--thread-domains|--wrap-recv|--wrap-srq]", argv[0]);
 	random_state = strtoull(argv[2], NULL, 0);
 	mode = parse_mode(argv[3] ?: "");
 	printf("library: %s\n", dlsym(RTLD_DEFAULT, "anyverbs_version") ? "ours" : "stock");

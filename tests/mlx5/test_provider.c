@@ -7,6 +7,8 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -37,6 +39,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
+	mlx5_model_set_quirks(0);
 	MUST(!ibv_destroy_cq(cq));
 	rig_close(&rig);
 	return mlx5_model_resources();
@@ -112,7 +115,7 @@ static void vendor_library_declines_our_devices(void **state)
 	assert_null(open_device(rig.context->device, attr));
 
 	/* Its constructor offered itself as the provider, which changes nothing. */
-	struct ibv_context *again = MUST(rig_open_device("mlx5_0"));
+	struct ibv_context *again = MUST(setup_open("mlx5_0"));
 
 	assert_string_equal(anyverbs_device_provider(again->device), "mlx5");
 	assert_contains(anyverbs_device_note(again->device), "has not run on silicon");
@@ -121,7 +124,7 @@ static void vendor_library_declines_our_devices(void **state)
 
 static void claims_only_what_it_drives(void **state)
 {
-	struct ibv_context *context = MUST(rig_open_device("mlx5_3"));
+	struct ibv_context *context = MUST(setup_open("mlx5_3"));
 	struct ibv_device_attr_ex attr = { 0 };
 
 	assert_int_equal(ibv_query_device_ex(context, NULL, &attr), 0);
@@ -151,7 +154,7 @@ static void refuses_what_it_does_not_drive(void **state)
 	assert_reason("BIND_MW");
 }
 
-/* The card counts blocks of 64 bytes, so longer requests leave room for fewer. */
+/* The card counts WQEBBs of 64 bytes, so longer requests leave room for fewer. */
 static void depth_depends_on_request_size(void **state)
 {
 	struct ibv_qp_init_attr_ex attr = qp_request(IBV_QPT_RC);
@@ -298,6 +301,31 @@ static void expect_batch_refused(struct ibv_qp_ex *qp, const char *reason)
 	qp->wr_flags = IBV_SEND_SIGNALED;
 }
 
+static void undeclared_operation_runs_with_one_warning(void **state)
+{
+	struct ibv_qp_init_attr_ex attr = qp_request(IBV_QPT_RC);
+	struct ibv_qp_ex *qp;
+	int log = memfd_create("log", 0), standard_error = dup(STDERR_FILENO);
+	char text[1024] = "";
+
+	attr.send_ops_flags = IBV_QP_EX_WITH_SEND;
+	qp = ibv_qp_to_qp_ex(looped_qp(&attr));
+	dup2(log, STDERR_FILENO);
+	for (uint32_t to = 10; to < 12; to++) {
+		ibv_wr_start(qp);
+		build_write(qp, 0, to);
+		assert_int_equal(ibv_wr_complete(qp), 0);
+		expect_completion(cq, to, IBV_WC_SUCCESS);
+	}
+	dup2(standard_error, STDERR_FILENO);
+	assert_true(pread(log, text, sizeof(text) - 1, 0) > 0);
+	assert_contains(text, "IBV_WR_RDMA_WRITE request, which its send_ops_flags do not name");
+	assert_string_equal(strchr(text, '\n'), "\n");
+	close(log);
+	close(standard_error);
+	assert_int_equal(ibv_destroy_qp(&qp->qp_base), 0);
+}
+
 static void misused_builder(void **state)
 {
 	struct ibv_qp_init_attr_ex attr = qp_request(IBV_QPT_RC),
@@ -321,6 +349,20 @@ static void misused_builder(void **state)
 	ibv_wr_atomic_fetch_add(rc, rig.mr->rkey, RIG_IOVA, 1);
 	ibv_wr_set_sge(rc, rig.mr->lkey, RIG_IOVA, 4);
 	expect_batch_refused(rc, "atomic");
+	build_write(rc, 0, 10);
+	ibv_wr_send(rc);
+	expect_batch_refused(rc, "IBV_WR_SEND request got no data");
+	ibv_wr_rdma_write(rc, rig.mr->rkey, RIG_IOVA);
+	build_write(rc, 0, 10);
+	expect_batch_refused(rc, "IBV_WR_RDMA_WRITE request got no data");
+	build_write(rc, 0, 10);
+	ibv_wr_set_inline_data(rc, rig.memory, 8);
+	expect_batch_refused(rc, "no further data");
+	build_write(rc, 0, 10);
+	ibv_wr_set_xrc_srqn(rc, 1);
+	expect_batch_refused(rc, "takes no SRQ number");
+	ibv_wr_local_inv(rc, 1);
+	expect_batch_refused(rc, "LOCAL_INV");
 	assert_int_equal(ibv_wr_complete(rc), 0);
 	expect_working(&rc->qp_base);
 
@@ -388,7 +430,7 @@ static void promise_of_one_thread_removes_the_locks(void **state)
 }
 
 /* The model has 64 dynamic registers, two to a page. */
-static void more_thread_domains_than_registers(void **state)
+static void more_thread_domains_than_bfregs(void **state)
 {
 	unsigned int before = mlx5_model_resources();
 	struct domain domains[70];
@@ -482,7 +524,7 @@ static size_t mapped_bytes(void)
 /* Stops at the first failure. Closing the context destroys whatever was made. */
 static bool make_one_of_each(void)
 {
-	struct ibv_context *context = rig_open_device("mlx5_1");
+	struct ibv_context *context = setup_open("mlx5_1");
 	struct ibv_qp_init_attr attr = { .cap = { 4, 4, 1, 1, 0 }, .qp_type = IBV_QPT_UD };
 	struct ibv_ah_attr path = { .grh.dgid.raw = { 0xfe, 0x80, 1 },
 				    .is_global = 1,
@@ -545,11 +587,172 @@ static void everything_can_be_destroyed_after_unplug(void **state)
 	assert_int_equal(ibv_poll_cq(cq, 1, &wc), 0);
 }
 
+static void reopen_with(unsigned int quirks)
+{
+	assert_int_equal(tear_down(NULL), 0);
+	mlx5_model_set_quirks(quirks);
+	set_up(NULL);
+}
+
+static void works_where_wc_mappings_are_refused(void **state)
+{
+	struct ibv_qp_init_attr_ex attr;
+	struct domain domain;
+	struct ibv_qp *qp;
+
+	reopen_with(MLX5_MODEL_NO_WC_MAPPINGS);
+	attr = qp_request(IBV_QPT_RC);
+	qp = looped_qp(&attr);
+	expect_working(qp);
+	assert_int_equal(ibv_destroy_qp(qp), 0);
+	/* It can have no dynamic BlueFlame register, and makes do with a static one. */
+	domain = domain_new();
+	expect_working(domain.qp);
+	domain_free(&domain);
+}
+
+static void atomics_are_refused_where_the_card_has_none(void **state)
+{
+	struct ibv_sge sge;
+	struct ibv_send_wr *bad, wr = { .sg_list = &sge, .num_sge = 1 };
+	struct ibv_qp_init_attr_ex attr;
+	struct ibv_qp_ex *qp;
+
+	reopen_with(MLX5_MODEL_NO_ATOMICS);
+	attr = qp_request(IBV_QPT_RC);
+	assert_null(ibv_create_qp_ex(rig.context, &attr));
+	assert_int_equal(errno, EOPNOTSUPP);
+	assert_reason("ATOMIC_FETCH_AND_ADD");
+
+	attr.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE;
+	qp = ibv_qp_to_qp_ex(looped_qp(&attr));
+	sge = rig_sge(&rig, 0, 8);
+	for (wr.opcode = IBV_WR_ATOMIC_CMP_AND_SWP; wr.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
+	     wr.opcode++) {
+		assert_int_equal(ibv_post_send(&qp->qp_base, &wr, &bad), EINVAL);
+		assert_reason("cannot do on this device");
+	}
+	ibv_wr_start(qp);
+	ibv_wr_atomic_fetch_add(qp, rig.mr->rkey, RIG_IOVA, 1);
+	ibv_wr_set_sge(qp, sge.lkey, sge.addr, sge.length);
+	expect_batch_refused(qp, "cannot do on this device");
+	ibv_wr_abort(qp);
+	expect_working(&qp->qp_base);
+	assert_int_equal(ibv_destroy_qp(&qp->qp_base), 0);
+}
+
+static void expect_confidential_guest(const void *object)
+{
+	assert_null(object);
+	assert_int_equal(errno, EOPNOTSUPP);
+	assert_reason("IBV_DEVICE_CC_DMA_BOUNCE");
+	assert_reason("ANYVERBS_DRIVER=system");
+}
+
+static void confidential_guest_is_told_why(void **state)
+{
+	struct ibv_srq_init_attr srq_attr = { .attr = { 4, 1, 0 } };
+	struct ibv_device_attr_ex attr;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+
+	mlx5_model_set_quirks(MLX5_MODEL_CC_DMA_BOUNCE);
+	context = MUST(setup_open("mlx5_0"));
+	MUST(!ibv_query_device_ex(context, NULL, &attr));
+	assert_true(attr.device_cap_flags_ex & IBV_DEVICE_CC_DMA_BOUNCE);
+	pd = MUST(ibv_alloc_pd(context));
+	expect_confidential_guest(ibv_create_cq(context, 4, NULL, NULL, 0));
+	expect_confidential_guest(ibv_create_srq(pd, &srq_attr));
+	expect_confidential_guest(ibv_reg_mr(pd, rig.memory, 8, 0));
+	assert_int_equal(ibv_dealloc_pd(pd), 0);
+	assert_int_equal(ibv_close_device(context), 0);
+}
+
+static void doorbell_records_share_pages(void **state)
+{
+	enum {
+		EACH = 100
+	};
+	const unsigned int per_page = getpagesize() / CACHE_LINE;
+	const unsigned int pages = (3 * EACH + 1 + per_page - 1) / per_page;
+	struct ibv_srq *srqs[EACH];
+	struct ibv_cq *cqs[EACH];
+	struct ibv_qp *qps[EACH];
+
+	/* The second round reuses records that the first has left counting. */
+	for (int round = 0; round < 2; round++) {
+		for (int i = 0; i < EACH; i++) {
+			struct ibv_srq_init_attr srq_attr = { .attr = { 4, 1, 0 } };
+			struct ibv_qp_init_attr_ex attr = qp_request(IBV_QPT_RC);
+
+			srqs[i] = MUST(ibv_create_srq(rig.pd, &srq_attr));
+			cqs[i] = MUST(ibv_create_cq(rig.context, 4, NULL, NULL, 0));
+			attr.send_cq = cqs[i];
+			qps[i] = looped_qp(&attr);
+		}
+		assert_int_equal(mlx5_model_dbrec_pages(), pages);
+		for (int i = 0; i < EACH; i++)
+			expect_working(qps[i]);
+		for (int i = 0; i < EACH; i++)
+			MUST(!ibv_destroy_qp(qps[i]) && !ibv_destroy_cq(cqs[i]) &&
+			     !ibv_destroy_srq(srqs[i]));
+	}
+}
+
+/* Older kernels know a pinned page by its address alone, and would give the card the parent's. */
+static void forked_child_has_its_own_doorbell_pages(void **state)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		MUST(ibv_create_cq(rig.context, 4, NULL, NULL, 0));
+		_exit(mlx5_model_dbrec_pages());
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(WIFEXITED(status));
+	assert_int_equal(WEXITSTATUS(status), 2);
+}
+
+static void only_a_roce_address_handle_needs_the_kernel(void **state)
+{
+	for (int roce = 0; roce < 2; roce++) {
+		struct ibv_context *context = MUST(setup_open(roce ? "mlx5_1" : "mlx5_0"));
+		struct ibv_ah_attr path = setup_path(context, 0);
+		struct ibv_pd *pd = MUST(ibv_alloc_pd(context));
+		unsigned int before = mlx5_model_resources();
+		struct ibv_ah *ah = MUST(ibv_create_ah(pd, &path));
+
+		assert_int_equal(mlx5_model_resources(), before + roce);
+		assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
+		assert_int_equal(ibv_destroy_ah(ah), 0);
+		assert_int_equal(mlx5_model_resources(), before);
+		MUST(!ibv_dealloc_pd(pd) && !ibv_close_device(context));
+	}
+}
+
+static void zero_based_region_keeps_its_iova(void **state)
+{
+	struct ibv_qp_init_attr_ex attr = qp_request(IBV_QPT_RC);
+	struct ibv_qp *qp = looped_qp(&attr);
+	struct ibv_mr *mr =
+		MUST(ibv_reg_mr_iova(rig.pd, rig.memory, 64, 0x5000, IBV_ACCESS_ZERO_BASED));
+
+	rig.memory[8] = 42;
+	assert_int_equal(
+		post_write(qp, 1, (struct ibv_sge){ 0x5008, 1, mr->lkey }, IBV_SEND_SIGNALED), 0);
+	expect_completion(cq, 1, IBV_WC_SUCCESS);
+	assert_int_equal(rig.memory[RIG_BYTES / 2], 42);
+	MUST(!ibv_dereg_mr(mr) && !ibv_destroy_qp(qp));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
+		/* First, since later warnings use up the log's rate limit. */
+		TEST(undeclared_operation_runs_with_one_warning),
 		TEST(vendor_library_declines_our_devices),
 		TEST(claims_only_what_it_drives),
 		TEST(refuses_what_it_does_not_drive),
@@ -561,13 +764,21 @@ int main(int argc, char **argv)
 		TEST(refused_batch_leaves_posted_requests_alone),
 		TEST(misused_builder),
 		TEST(promise_of_one_thread_removes_the_locks),
-		TEST(more_thread_domains_than_registers),
+		TEST(more_thread_domains_than_bfregs),
 		TEST(resize_keeps_completions_at_every_position),
+		TEST(works_where_wc_mappings_are_refused),
+		TEST(atomics_are_refused_where_the_card_has_none),
+		TEST(confidential_guest_is_told_why),
+		TEST(doorbell_records_share_pages),
+		TEST(forked_child_has_its_own_doorbell_pages),
+		TEST(only_a_roce_address_handle_needs_the_kernel),
+		TEST(zero_based_region_keeps_its_iova),
 		TEST(each_command_fails_in_turn),
 		TEST(everything_can_be_destroyed_after_unplug),
 	};
 	const struct CMUnitTest slow_tests[] = { TEST(completion_count_wraps) };
 
+	setenv("ANYVERBS_LOG", "warn", 1);
 	mlx5_model_use_steps(NULL);
 	if (argc > 1 && !strcmp(argv[1], "--slow"))
 		return cmocka_run_group_tests(slow_tests, NULL, NULL);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * Threads post on QPs that share send registers and an SRQ, and poll one CQ, while another thread
- * resizes that CQ and purges it. Every request must complete exactly once.
+ * Threads post on QPs that share BlueFlame registers and an SRQ, and poll one CQ, while another
+ * thread resizes that CQ and purges it. Every request must complete exactly once.
  */
 #include <errno.h>
 #include <pthread.h>

@@ -31,6 +31,61 @@ copy_sources() {
 	git -C "$1" -c user.name=test -c user.email=test@localhost commit -qm Sources
 }
 
+# unpack_first_release FOLDER: the sources of 0.1.0, whose anyverbs-system removed rdma-core.
+unpack_first_release() {
+	local history=(git -c safe.directory='*' -C "$top") commit=3e1e5a7
+	"${history[@]}" cat-file -e $commit || missing "this checkout lacks the first release, $commit"
+	mkdir -p "$1"
+	"${history[@]}" archive $commit | tar -C "$1" --no-same-owner -x
+}
+
+# run_in_throwaway_root SCRIPT SUFFIX: runs that script of this folder in an overlay of this
+# machine's files, whose changes go to memory and end with the test. It finds the packages of the
+# working directory, and of released/, in /var/tmp/packages.
+run_in_throwaway_root() {
+	local users folder
+	read -r _ _ users </proc/self/uid_map
+	[ "$users" = 4294967295 ] || missing "the packages build, but only root can install them"
+	mkdir upper overlay root
+	mount -t overlay -o "lowerdir=/,upperdir=$work/upper,workdir=$work/overlay" throwaway root ||
+		missing "the packages build, but this machine cannot mount an overlay to install them in"
+	for folder in /dev /proc /sys; do
+		mount --rbind $folder root$folder
+	done
+	mount --mkdir --bind -o ro "$top" root/var/tmp/sources
+	mount --mkdir --bind -o ro "$BUILD_DIR/tests/mlx5" root/var/tmp/mlx5
+	install -D -t root/var/tmp/packages ./*."$2"
+	install -D -t root/var/tmp/packages/released released/*."$2"
+	chroot root "/var/tmp/sources/tests/packages/$1"
+}
+
+enter_packages() {
+	[ "$(findmnt -no SOURCE /)" = throwaway ] || fail "this changes the system; run it through ctest"
+	cd /var/tmp/packages || exit
+}
+
+# What the loader gives a program that does not ask for anyverbs.
+stock_libraries() {
+	ls /etc/ld.so.conf.d
+	ldconfig -p | grep -E 'ibverbs|rdmacm'
+	ldd /usr/bin/ib_send_lat | awk '$3 ~ /^\// { print $3 }' | xargs md5sum
+	ibv_devices 2>&1 || true
+}
+
+expect_lender_installed_but_off() {
+	expect_run 0 '' ls /lib/systemd/system/anyverbs-lend.{service,socket}
+	expect_run 0 '^$' find /etc /lib/systemd -path '*.wants/anyverbs*'
+}
+
+# In that root: every program is on our library, and a ConnectX is on the vendor's provider.
+expect_ours_first() {
+	[[ $(ibv_devices) != *soft0* ]] || fail "soft0 is on without being asked for"
+	run_perftest setpriv --reuid=65534 --regid=65534 --clear-groups env ANYVERBS_SOFT=on
+	expect_run 0 "found mlx5_0.*goes through (/usr)?/lib/[^/]*/libibverbs.so.1.*PORT_ACTIVE" \
+		env SYSFS_PATH=/var/tmp/mlx5/model/sys LD_PRELOAD=/var/tmp/mlx5/libmlx5_model.so \
+		ANYVERBS_LOG=debug ibv_devinfo -d mlx5_0
+}
+
 # blocks LANGUAGE: the code of that language in the tutorial.
 blocks() {
 	sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$top/docs/first-program.md"
@@ -52,7 +107,38 @@ build_with_cmake() {
 	quietly cmake --build consumer
 	expect_run 0 'tiny0: lkey 1' \
 		env ANYVERBS_PROVIDER_PATH="$PWD/consumer" ANYVERBS_SOFT=on consumer/use
-	expect_run 2 usage consumer/connect
+	quietly cmake --install consumer --prefix consumer/installed
+	connect_over_soft0 consumer/installed/bin/connect
+	connect_over_soft0 consumer/installed/bin/connect_static
+}
+
+# connect_over_soft0 PROGRAM: a build of examples/connect.c moves data, with no launcher.
+connect_over_soft0() {
+	local program=(env ANYVERBS_SOFT=on "$1" 127.0.0.1)
+	run_pair 'grep -q "@anyverbs.*7471" /proc/net/unix' "${program[@]}" -- "${program[@]}" hello ||
+		fail "$1 failed"
+	[ "$client_output" = 'HELLO, over soft0' ] || fail "$1 did not use soft0"
+}
+
+# link_each_way LIBDIR: with the pkg-config files that have rdma-core's names.
+link_each_way() {
+	local way flags program
+	for way in shared partly-static static; do
+		mkdir $way
+		for program in libibverbs:tests/core/outside/use librdmacm:examples/connect; do
+			flags=(env PKG_CONFIG_PATH="$1/pkgconfig" pkg-config --cflags --libs "${program%:*}")
+			[ $way = shared ] || flags+=(--static)
+			read -ra flags <<<"$("${flags[@]}")"
+			case $way in
+			partly-static) flags=('-Wl,-Bstatic' "${flags[@]}" '-Wl,-Bdynamic') ;;
+			static) flags+=(-static) ;;
+			esac
+			quietly cc "$top/${program#*:}.c" -o "$way/${program##*/}" "${flags[@]}"
+		done
+		expect_run 0 'soft0: lkey' env ANYVERBS_SOFT=on $way/use
+		connect_over_soft0 $way/connect
+	done
+	[[ $(readelf -d {partly-,}static/*) != *NEEDED*lib@(ibverbs|rdmacm)* ]] || fail "a link was not static"
 }
 
 # run_perftest LAUNCHER...: Debian's own binary moves data over soft0.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The least that a process needs to use soft0. */
-#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,42 +10,20 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "tests/soft/rig.h"
 
-void give_up(const char *file, int line, const char *condition)
-{
-	fprintf(stderr,
-		"%s:%d: in process %d, this does not hold: %s\n(errno: %s; last error: %s)\n", file,
-		line, getpid(), condition, strerror(errno), anyverbs_last_error());
-	_exit(1);
-}
-
-double seconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
 void end_open(struct end *end, size_t size, bool shared)
 {
-	int fd = shared ? memfd_create("rig", MFD_CLOEXEC) : -1;
-	struct ibv_device **devices = ibv_get_device_list(NULL);
+	int fd = shared ? memfd_create("rig", MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
 
-	*end = (struct end){ .size = size };
-	for (int i = 0; devices && devices[i]; i++)
-		if (!strcmp(ibv_get_device_name(devices[i]), "soft0"))
-			end->context = ibv_open_device(devices[i]);
-	MUST(end->context);
-	ibv_free_device_list(devices);
+	*end = (struct end){ .context = MUST(setup_open("soft0")), .size = size };
 	MUST(!ibv_query_gid(end->context, 1, 0, &end->gid));
 	end->pd = ibv_alloc_pd(end->context);
 	end->cq = ibv_create_cq(end->context, 1024, NULL, NULL, 0);
-	MUST(end->pd && end->cq && (!shared || !ftruncate(fd, (off_t)size)));
+	MUST(end->pd && end->cq);
+	MUST(!shared || (!ftruncate(fd, (off_t)size) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK)));
 	end->memory = mmap(NULL, size, PROT_READ | PROT_WRITE,
 			   shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, fd, 0);
 	MUST(end->memory != MAP_FAILED);
@@ -60,68 +39,48 @@ void end_close(struct end *end)
 	munmap(end->memory, end->size);
 }
 
+struct ibv_comp_channel *end_use_channel(struct end *end)
+{
+	struct ibv_comp_channel *channel = MUST(ibv_create_comp_channel(end->context));
+	int depth = end->cq->cqe;
+
+	MUST(!ibv_destroy_cq(end->cq));
+	end->cq = MUST(ibv_create_cq(end->context, depth, NULL, channel, 0));
+	return channel;
+}
+
 struct ibv_qp *qp_make(struct end *end, enum ibv_qp_type type, uint32_t depth)
 {
-	struct ibv_qp_init_attr init = { .send_cq = end->cq,
-					 .recv_cq = end->cq,
-					 .cap = { depth, depth, 1, 1 },
-					 .qp_type = type };
-	struct ibv_qp *qp = ibv_create_qp(end->pd, &init);
-
-	MUST(qp);
-	return qp;
+	return setup_qp(end->pd, type, end->cq, end->cq,
+			(struct ibv_qp_cap){ depth, depth, 1, 1, 0 });
 }
 
-void qp_join(struct end *end, struct ibv_qp *qp, uint32_t peer_qp_num)
+void qp_connect(struct end *end, struct ibv_qp *qp, uint32_t peer_qp_num)
 {
-	bool connected = qp->qp_type != IBV_QPT_UD;
-	struct ibv_qp_attr attr = {
-		.qp_state = IBV_QPS_INIT,
-		.port_num = 1,
-		.qp_access_flags = ALL_ACCESS,
-		.path_mtu = IBV_MTU_4096,
-		.dest_qp_num = peer_qp_num,
-		.ah_attr = { .is_global = 1, .port_num = 1, .grh.dgid = end->gid },
-		.max_rd_atomic = 16,
-		.max_dest_rd_atomic = 16,
-		.min_rnr_timer = 12,
-		.timeout = 14,
-		.retry_cnt = 7,
-		.rnr_retry = 7,
-	};
+	struct ibv_ah_attr path = { .is_global = 1, .port_num = 1, .grh.dgid = end->gid };
+	struct ibv_qp_attr attr = setup_attr(path, peer_qp_num);
 
-	MUST(!ibv_modify_qp(qp, &attr,
-			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-				    (connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY)));
-	attr.qp_state = IBV_QPS_RTR;
-	MUST(!ibv_modify_qp(qp, &attr,
-			    IBV_QP_STATE |
-				    (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				     IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) *
-					    connected));
-	attr.qp_state = IBV_QPS_RTS;
-	MUST(!ibv_modify_qp(qp, &attr,
-			    IBV_QP_STATE | IBV_QP_SQ_PSN |
-				    (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-				     IBV_QP_MAX_QP_RD_ATOMIC) *
-					    connected));
+	attr.path_mtu = IBV_MTU_4096;
+	attr.max_rd_atomic = attr.max_dest_rd_atomic = 16;
+	setup_connect(qp, attr);
 }
 
-struct link link_over(struct end *end, int socket, uint32_t depth)
+struct connection connect_over(struct end *end, int socket, uint32_t depth)
 {
-	struct link link = { .end = end, .qp = qp_make(end, IBV_QPT_RC, depth) };
-	struct card own = { link.qp->qp_num, end->mr->rkey, (uintptr_t)end->memory };
+	struct connection conn = { .end = end, .qp = qp_make(end, IBV_QPT_RC, depth) };
+	struct qp_address own = { conn.qp->qp_num, end->mr->rkey, (uintptr_t)end->memory };
 
-	tell(socket, &own, sizeof(own));
-	learn(socket, &link.peer, sizeof(link.peer));
-	qp_join(end, link.qp, link.peer.qp_num);
-	meet(socket);
-	return link;
+	socket_send(socket, &own, sizeof(own));
+	socket_receive(socket, &conn.peer, sizeof(conn.peer));
+	qp_connect(end, conn.qp, conn.peer.qp_num);
+	socket_barrier(socket);
+	return conn;
 }
 
-void post_work(const struct link *link, enum ibv_wr_opcode opcode, size_t offset, uint32_t length)
+void post_work(const struct connection *conn, enum ibv_wr_opcode opcode, size_t offset,
+	       uint32_t length)
 {
-	struct ibv_sge sge = { (uintptr_t)link->end->memory + offset, length, link->end->mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)conn->end->memory + offset, length, conn->end->mr->lkey };
 	struct ibv_send_wr *bad, wr = { .wr_id = offset,
 					.sg_list = &sge,
 					.num_sge = 1,
@@ -129,22 +88,22 @@ void post_work(const struct link *link, enum ibv_wr_opcode opcode, size_t offset
 					.send_flags = IBV_SEND_SIGNALED };
 
 	if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-		wr.wr.atomic.remote_addr = link->peer.address + offset;
-		wr.wr.atomic.rkey = link->peer.rkey;
+		wr.wr.atomic.remote_addr = conn->peer.address + offset;
+		wr.wr.atomic.rkey = conn->peer.rkey;
 		wr.wr.atomic.compare_add = 1;
 	} else {
-		wr.wr.rdma.remote_addr = link->peer.address + offset;
-		wr.wr.rdma.rkey = link->peer.rkey;
+		wr.wr.rdma.remote_addr = conn->peer.address + offset;
+		wr.wr.rdma.rkey = conn->peer.rkey;
 	}
-	MUST(!ibv_post_send(link->qp, &wr, &bad));
+	MUST(!ibv_post_send(conn->qp, &wr, &bad));
 }
 
-void post_receive(const struct link *link, size_t offset, uint32_t length)
+void post_receive(const struct connection *conn, size_t offset, uint32_t length)
 {
-	struct ibv_sge sge = { (uintptr_t)link->end->memory + offset, length, link->end->mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)conn->end->memory + offset, length, conn->end->mr->lkey };
 	struct ibv_recv_wr *bad, wr = { .wr_id = offset, .sg_list = &sge, .num_sge = 1 };
 
-	MUST(!ibv_post_recv(link->qp, &wr, &bad));
+	MUST(!ibv_post_recv(conn->qp, &wr, &bad));
 }
 
 struct ibv_wc next_completion(struct end *end)
@@ -165,10 +124,11 @@ struct ibv_wc next_completion(struct end *end)
 	}
 }
 
-void succeed(const struct link *link, enum ibv_wr_opcode opcode, size_t offset, uint32_t length)
+void succeed(const struct connection *conn, enum ibv_wr_opcode opcode, size_t offset,
+	     uint32_t length)
 {
-	post_work(link, opcode, offset, length);
-	MUST(next_completion(link->end).status == IBV_WC_SUCCESS);
+	post_work(conn, opcode, offset, length);
+	MUST(next_completion(conn->end).status == IBV_WC_SUCCESS);
 }
 
 struct child child_start(void (*body)(int socket, void *argument), void *argument)
@@ -209,22 +169,22 @@ void child_kill(struct child child)
 	close(child.socket);
 }
 
-void tell(int socket, const void *data, size_t size)
+void socket_send(int socket, const void *data, size_t size)
 {
 	MUST(send(socket, data, size, MSG_NOSIGNAL) == (ssize_t)size);
 }
 
-void learn(int socket, void *data, size_t size)
+void socket_receive(int socket, void *data, size_t size)
 {
 	MUST(recv(socket, data, size, MSG_WAITALL) == (ssize_t)size);
 }
 
-void meet(int socket)
+void socket_barrier(int socket)
 {
 	char byte = 0;
 
-	tell(socket, &byte, 1);
-	learn(socket, &byte, 1);
+	socket_send(socket, &byte, 1);
+	socket_receive(socket, &byte, 1);
 }
 
 long own_status(const char *label)
@@ -240,6 +200,15 @@ long own_status(const char *label)
 	fclose(status);
 	MUST(value >= 0);
 	return value;
+}
+
+void pin_to(int processor)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(processor, &set);
+	MUST(!sched_setaffinity(0, sizeof(set), &set));
 }
 
 bool is_all(const uint8_t *bytes, size_t length, uint8_t value)

@@ -7,13 +7,11 @@
 
 #include <infiniband/anyverbs.h>
 
+#include "tests/harness/timing.h"
+#include "tests/harness/setup.h"
 #include "util/compiler.h"
 
-#define MUST(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
-
-#define ALL_ACCESS                                                                   \
-	(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
-	 IBV_ACCESS_REMOTE_ATOMIC)
+#define ALL_ACCESS (IBV_ACCESS_LOCAL_WRITE | SETUP_REMOTE_ACCESS)
 
 struct end {
 	struct ibv_context *context;
@@ -26,10 +24,10 @@ struct end {
 };
 
 /* A QP, and what it knows of its peer. */
-struct link {
+struct connection {
 	struct end *end;
 	struct ibv_qp *qp;
-	struct card {
+	struct qp_address {
 		uint32_t qp_num;
 		uint32_t rkey;
 		uint64_t address;
@@ -42,36 +40,39 @@ struct child {
 	int socket;
 };
 
-_Noreturn void give_up(const char *file, int line, const char *condition);
-double seconds_now(void);
-
-/* @shared puts the memory in a memfd, which peers then map. */
+/* @shared puts the memory in a sealed memfd, which peers then map. */
 void end_open(struct end *end, size_t size, bool shared);
 void end_close(struct end *end);
+/* Before it has a QP: gives its CQ a completion channel. */
+struct ibv_comp_channel *end_use_channel(struct end *end);
 
 struct ibv_qp *qp_make(struct end *end, enum ibv_qp_type type, uint32_t depth);
 /* Takes @qp to RTS. A UD QP has no use for @peer_qp_num. */
-void qp_join(struct end *end, struct ibv_qp *qp, uint32_t peer_qp_num);
-/* An RC link to whoever calls this at the other end of @socket. Both are ready on return. */
-struct link link_over(struct end *end, int socket, uint32_t depth);
+void qp_connect(struct end *end, struct ibv_qp *qp, uint32_t peer_qp_num);
+/* An RC connection to whoever calls this at the other end of @socket. Both are ready on return. */
+struct connection connect_over(struct end *end, int socket, uint32_t depth);
 
 /* Signalled. The same offset is used at both ends. */
-void post_work(const struct link *link, enum ibv_wr_opcode opcode, size_t offset, uint32_t length);
-void post_receive(const struct link *link, size_t offset, uint32_t length);
+void post_work(const struct connection *conn, enum ibv_wr_opcode opcode, size_t offset,
+	       uint32_t length);
+void post_receive(const struct connection *conn, size_t offset, uint32_t length);
 /* Gives up after a minute. */
 struct ibv_wc next_completion(struct end *end);
-void succeed(const struct link *link, enum ibv_wr_opcode opcode, size_t offset, uint32_t length);
+void succeed(const struct connection *conn, enum ibv_wr_opcode opcode, size_t offset,
+	     uint32_t length);
 
 /* Runs @body in a child, which dies with its parent. */
 struct child child_start(void (*body)(int socket, void *argument), void *argument);
 /* It must end with status 0. */
 void child_finish(struct child child);
 void child_kill(struct child child);
-void tell(int socket, const void *data, size_t size);
-void learn(int socket, void *data, size_t size);
+void socket_send(int socket, const void *data, size_t size);
+void socket_receive(int socket, void *data, size_t size);
 /* Returns once the other end has called it too. */
-void meet(int socket);
+void socket_barrier(int socket);
 
+/* The calling thread, and those that it makes. */
+void pin_to(int processor);
 bool is_all(const uint8_t *bytes, size_t length, uint8_t value);
 /* How many lines of a file hold @word. */
 int count_lines(const char *path, const char *word);

@@ -60,7 +60,7 @@ static void *kill_soon(void *argument)
 static void be_target(int socket, void *argument)
 {
 	const struct scenario *scenario = argument;
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, MEMORY, scenario->shared);
@@ -69,9 +69,9 @@ static void be_target(int socket, void *argument)
 		end.mr = ibv_reg_mr(end.pd, end.memory, MEMORY, ALL_ACCESS);
 	}
 	memset(end.memory, 0x5a, MEMORY);
-	link = link_over(&end, socket, 16);
+	conn = connect_over(&end, socket, 16);
 	for (size_t i = 0; scenario->opcode == IBV_WR_SEND; i++) {
-		post_receive(&link, i % 2 * MEMORY / 2, scenario->length);
+		post_receive(&conn, i % 2 * MEMORY / 2, scenario->length);
 		next_completion(&end);
 	}
 	pause();
@@ -85,16 +85,16 @@ static void outlive_target(struct scenario *scenario)
 	size_t count = 0, offset;
 	pthread_t killer;
 	struct ibv_wc wc;
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, MEMORY, false);
-	link = link_over(&end, child.socket, 16);
+	conn = connect_over(&end, child.socket, 16);
 	pthread_create(&killer, NULL, kill_soon, &child.pid);
 	for (;; count++) {
 		offset = count % 2 * MEMORY / 2;
 		memset(end.memory + offset, fetch ? 0 : (uint8_t)count, scenario->length);
-		post_work(&link, scenario->opcode, offset, scenario->length);
+		post_work(&conn, scenario->opcode, offset, scenario->length);
 		wc = next_completion(&end);
 		if (wc.status)
 			break;
@@ -102,7 +102,7 @@ static void outlive_target(struct scenario *scenario)
 			assert_true(is_all(end.memory + offset, scenario->length, 0x5a));
 	}
 	assert_int_equal(wc.status, IBV_WC_RETRY_EXC_ERR);
-	assert_non_null(strstr(anyverbs_qp_last_error(link.qp), "gone"));
+	assert_non_null(strstr(anyverbs_qp_last_error(conn.qp), "gone"));
 	pthread_join(killer, NULL);
 	child_kill(child);
 	if (count-- && !fetch && scenario->visible)
@@ -133,14 +133,14 @@ static void killed_target(void **state)
 static void be_sender(int socket, void *argument)
 {
 	const struct scenario *scenario = argument;
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, scenario->length, false);
-	link = link_over(&end, socket, 16);
+	conn = connect_over(&end, socket, 16);
 	for (uint8_t count = 0;; count++) {
 		memset(end.memory, count, scenario->shared ? 1 : scenario->length);
-		post_work(&link, scenario->opcode, 0, scenario->length);
+		post_work(&conn, scenario->opcode, 0, scenario->length);
 		if (next_completion(&end).status)
 			pause();
 	}
@@ -156,14 +156,14 @@ static void killed_sender(void **state)
 		struct child child = child_start(be_sender, &scenario);
 		pthread_t killer;
 		struct ibv_wc wc;
-		struct link link;
+		struct connection conn;
 		struct end end;
 
 		end_open(&end, MEMORY, false);
-		link = link_over(&end, child.socket, 16);
+		conn = connect_over(&end, child.socket, 16);
 		pthread_create(&killer, NULL, kill_soon, &child.pid);
 		for (uint8_t count = 0;; count++) {
-			post_receive(&link, 0, MEMORY);
+			post_receive(&conn, 0, MEMORY);
 			wc = next_completion(&end);
 			if (wc.status)
 				break;
@@ -171,7 +171,7 @@ static void killed_sender(void **state)
 			assert_true(is_all(end.memory, scenario.length, count));
 		}
 		assert_int_equal(wc.status, IBV_WC_WR_FLUSH_ERR);
-		assert_non_null(strstr(anyverbs_qp_last_error(link.qp), "died"));
+		assert_non_null(strstr(anyverbs_qp_last_error(conn.qp), "died"));
 		pthread_join(killer, NULL);
 		child_kill(child);
 		end_close(&end);
@@ -194,7 +194,7 @@ static void send_datagrams(struct end *end, uint32_t qp_num)
 	struct ibv_send_wr *bad, wr = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED };
 	struct ibv_qp *qp = qp_make(end, IBV_QPT_UD, 4);
 
-	qp_join(end, qp, 0);
+	qp_connect(end, qp, 0);
 	wr.wr.ud.ah = ibv_create_ah(end->pd, &address);
 	wr.wr.ud.remote_qpn = qp_num;
 	for (int i = 0; i < 2000; i++) {
@@ -208,13 +208,13 @@ static void stopped_peer_stalls_only_its_own(void **state)
 	struct scenario scenario = { IBV_WR_SEND, 400000, false, NULL };
 	struct child stopped = child_start(be_target, &scenario);
 	struct child running = child_start(be_target, &scenario);
-	struct link to_stopped, to_running;
+	struct connection to_stopped, to_running;
 	struct ibv_wc wc;
 	struct end end;
 
 	end_open(&end, MEMORY, false);
-	to_stopped = link_over(&end, stopped.socket, 16);
-	to_running = link_over(&end, running.socket, 16);
+	to_stopped = connect_over(&end, stopped.socket, 16);
+	to_running = connect_over(&end, running.socket, 16);
 	stop(stopped);
 	for (int i = 0; i < 4; i++)
 		post_work(&to_stopped, IBV_WR_SEND, 0, scenario.length);
@@ -261,7 +261,7 @@ static bool deregister_under_a_writer(int release_signal)
 	struct end end;
 
 	end_open(&end, scenario.length, true);
-	link_over(&end, child.socket, 16);
+	connect_over(&end, child.socket, 16);
 	while (__atomic_load_n(end.memory, __ATOMIC_RELAXED) < 3)
 		usleep(1000);
 	stop(child);
@@ -307,9 +307,9 @@ static void deregistration_waits_for_a_stopped_writer(void **state)
 
 static void meddle_and_reopen(int socket, void *argument)
 {
-	const struct link *inherited = argument;
+	const struct connection *inherited = argument;
 	struct ibv_send_wr *bad, wr = { .opcode = IBV_WR_SEND };
-	struct link link;
+	struct connection conn;
 	struct ibv_wc wc;
 	struct end end;
 
@@ -322,9 +322,9 @@ static void meddle_and_reopen(int socket, void *argument)
 	end_close(inherited->end);
 
 	end_open(&end, MEMORY, false);
-	link = link_over(&end, socket, 4);
+	conn = connect_over(&end, socket, 4);
 	for (int i = 0; i < 10; i++)
-		succeed(&link, IBV_WR_RDMA_READ, 0, 100);
+		succeed(&conn, IBV_WR_RDMA_READ, 0, 100);
 	MUST(is_all(end.memory, 100, 7));
 	end_close(&end);
 }
@@ -333,62 +333,62 @@ static void forked_child_cannot_disturb(void **state)
 {
 	struct scenario scenario = { IBV_WR_SEND, 100, false, NULL };
 	struct child peer = child_start(be_target, &scenario), child;
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, MEMORY, false);
-	link = link_over(&end, peer.socket, 16);
+	conn = connect_over(&end, peer.socket, 16);
 	memset(end.memory, 7, MEMORY);
-	post_work(&link, IBV_WR_SEND, 0, 100);
-	child = child_start(meddle_and_reopen, &link);
-	link_over(&end, child.socket, 4);
+	post_work(&conn, IBV_WR_SEND, 0, 100);
+	child = child_start(meddle_and_reopen, &conn);
+	connect_over(&end, child.socket, 4);
 	child_finish(child);
 	assert_int_equal(next_completion(&end).status, IBV_WC_SUCCESS);
-	succeed(&link, IBV_WR_SEND, 0, 100);
-	succeed(&link, IBV_WR_RDMA_WRITE, 0, 100);
+	succeed(&conn, IBV_WR_SEND, 0, 100);
+	succeed(&conn, IBV_WR_RDMA_WRITE, 0, 100);
 	child_kill(peer);
 	end_close(&end);
 }
 
-static void leave_an_heir(int socket, void *argument)
+static void fork_a_child(int socket, void *argument)
 {
 	struct end end;
 	char byte;
 
 	end_open(&end, MEMORY, false);
-	link_over(&end, socket, 4);
+	connect_over(&end, socket, 4);
 	if (fork())
 		pause();
-	meet(socket);
+	socket_barrier(socket);
 	/* Until the test closes its end. */
 	MUST(read(socket, &byte, 1) <= 0);
 }
 
-static void heir_does_not_hide_a_death(void **state)
+static void child_does_not_hide_a_death(void **state)
 {
-	struct child child = child_start(leave_an_heir, NULL);
+	struct child child = child_start(fork_a_child, NULL);
 	int keep = dup(child.socket);
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, MEMORY, false);
-	link = link_over(&end, child.socket, 4);
-	meet(child.socket);
+	conn = connect_over(&end, child.socket, 4);
+	socket_barrier(child.socket);
 	child_kill(child);
-	post_work(&link, IBV_WR_SEND, 0, 8);
+	post_work(&conn, IBV_WR_SEND, 0, 8);
 	assert_int_equal(next_completion(&end).status, IBV_WC_RETRY_EXC_ERR);
 	close(keep);
 	end_close(&end);
 }
 
 /* Until the peer's directory has come, and its region, of a file with @name, is mapped. */
-static void warm_up(const struct link *link, const char *name)
+static void warm_up(const struct connection *conn, const char *name)
 {
 	int inherited = count_lines("/proc/self/maps", name);
 
 	for (int i = 0; count_lines("/proc/self/maps", name) == inherited; i++) {
 		MUST(i < 100000);
-		succeed(link, IBV_WR_RDMA_WRITE, 0, 8);
+		succeed(conn, IBV_WR_RDMA_WRITE, 0, 8);
 	}
 }
 
@@ -403,20 +403,20 @@ static void write_without_the_kernel(int socket, void *argument)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
 	};
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, MEMORY, false);
-	link = link_over(&end, socket, 4);
-	warm_up(&link, argument);
+	conn = connect_over(&end, socket, 4);
+	warm_up(&conn, argument);
 	MUST(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
 	MUST(!prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
 		    &(struct sock_fprog){ ARRAY_SIZE(rules), rules }));
 	memset(end.memory, 9, 4096);
 	for (int i = 0; i < 1000; i++) {
-		succeed(&link, IBV_WR_RDMA_WRITE, 0, 4096);
-		succeed(&link, IBV_WR_ATOMIC_FETCH_AND_ADD, 8192, 8);
-		succeed(&link, IBV_WR_RDMA_READ, 16384, 4096);
+		succeed(&conn, IBV_WR_RDMA_WRITE, 0, 4096);
+		succeed(&conn, IBV_WR_ATOMIC_FETCH_AND_ADD, 8192, 8);
+		succeed(&conn, IBV_WR_RDMA_READ, 16384, 4096);
 	}
 	syscall(SYS_exit_group, 0);
 }
@@ -425,7 +425,7 @@ static void expect_no_system_call(struct end *end, char *name)
 {
 	struct child child = child_start(write_without_the_kernel, name);
 
-	link_over(end, child.socket, 4);
+	connect_over(end, child.socket, 4);
 	child_finish(child);
 	assert_true(is_all(end->memory, 4096, 9));
 	assert_int_equal(*(uint64_t *)(end->memory + 8192), 1000);
@@ -448,52 +448,67 @@ static void shared_memory_takes_no_system_call(void **state)
 	end_close(&end);
 }
 
+/* The peer's comes with the last descriptor of the set-up, which is closed under the lanes' lock.
+ */
+static void wait_for_directory(const struct end *end)
+{
+	double deadline = seconds_now() + 60;
+
+	while (count_lines("/proc/self/maps", "anyverbs-directory") < 2)
+		MUST(seconds_now() < deadline);
+	MUST(!ibv_dealloc_pd(ibv_alloc_pd(end->context)));
+}
+
 static void register_again_and_again(int socket, void *argument)
 {
+	struct connection conn;
 	struct end end;
 	int descriptors;
 
 	end_open(&end, 4096, false);
-	link_over(&end, socket, 4);
-	meet(socket);
+	conn = connect_over(&end, socket, 4);
+	/* With the peer's write, this shows that both rings have been accepted. */
+	succeed(&conn, IBV_WR_ATOMIC_FETCH_AND_ADD, 8, 8);
+	socket_barrier(socket);
+	wait_for_directory(&end);
 	descriptors = count_descriptors();
 	for (int i = 0; i < 100; i++) {
-		int fd = memfd_create("rig", MFD_CLOEXEC);
+		int fd = memfd_create("rig", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 		struct ibv_mr *mr;
 
-		MUST(!ftruncate(fd, 4096));
+		MUST(!ftruncate(fd, 4096) && !fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK));
 		mr = ibv_reg_dmabuf_mr(end.pd, 0, 4096, 0, fd, ALL_ACCESS);
 		MUST(mr);
 		close(fd);
-		tell(socket, &mr->rkey, sizeof(mr->rkey));
-		meet(socket);
+		socket_send(socket, &mr->rkey, sizeof(mr->rkey));
+		socket_barrier(socket);
 		MUST(!ibv_dereg_mr(mr));
 	}
 	MUST(count_descriptors() == descriptors && !count_lines("/proc/self/maps", "memfd:rig"));
-	meet(socket);
+	socket_barrier(socket);
 }
 
 static void mappings_end_with_their_regions(void **state)
 {
 	struct child child = child_start(register_again_and_again, NULL);
-	struct link link;
+	struct connection conn;
 	struct end end;
 
 	end_open(&end, 4096, false);
-	link = link_over(&end, child.socket, 4);
-	succeed(&link, IBV_WR_RDMA_WRITE, 0, 8);
-	meet(child.socket);
-	link.peer.address = 0;
+	conn = connect_over(&end, child.socket, 4);
+	succeed(&conn, IBV_WR_RDMA_WRITE, 0, 8);
+	socket_barrier(child.socket);
+	conn.peer.address = 0;
 	for (int i = 0; i < 100; i++) {
-		learn(child.socket, &link.peer.rkey, sizeof(link.peer.rkey));
-		warm_up(&link, "memfd:rig");
-		meet(child.socket);
+		socket_receive(child.socket, &conn.peer.rkey, sizeof(conn.peer.rkey));
+		warm_up(&conn, "memfd:rig");
+		socket_barrier(child.socket);
 		for (int waits = 0; count_lines("/proc/self/maps", "memfd:rig"); waits++) {
 			assert_true(waits < 60000);
 			usleep(1000);
 		}
 	}
-	meet(child.socket);
+	socket_barrier(child.socket);
 	child_finish(child);
 	end_close(&end);
 }
@@ -503,11 +518,11 @@ static void unmap_and_wait(int socket, void *argument)
 	struct end end;
 
 	end_open(&end, MEMORY, false);
-	link_over(&end, socket, 4);
-	meet(socket);
+	connect_over(&end, socket, 4);
+	socket_barrier(socket);
 	MUST(!mprotect(end.memory, MEMORY, PROT_NONE));
-	meet(socket);
-	meet(socket);
+	socket_barrier(socket);
+	socket_barrier(socket);
 }
 
 /* Nothing is pinned, so a peer can aim at memory that has gone. That must not kill its owner. */
@@ -518,17 +533,17 @@ static void lost_memory_is_an_error(void **state)
 
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
 		struct child child = child_start(unmap_and_wait, NULL);
-		struct link link;
+		struct connection conn;
 		struct end end;
 
 		end_open(&end, MEMORY, false);
-		link = link_over(&end, child.socket, 4);
-		succeed(&link, opcodes[i], 0, 8);
-		meet(child.socket);
-		meet(child.socket);
-		post_work(&link, opcodes[i], 0, 8);
+		conn = connect_over(&end, child.socket, 4);
+		succeed(&conn, opcodes[i], 0, 8);
+		socket_barrier(child.socket);
+		socket_barrier(child.socket);
+		post_work(&conn, opcodes[i], 0, 8);
 		assert_int_equal(next_completion(&end).status, IBV_WC_REM_ACCESS_ERR);
-		meet(child.socket);
+		socket_barrier(child.socket);
 		child_finish(child);
 		end_close(&end);
 	}
@@ -542,7 +557,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(stopped_peer_stalls_only_its_own),
 		cmocka_unit_test(deregistration_waits_for_a_stopped_writer),
 		cmocka_unit_test(forked_child_cannot_disturb),
-		cmocka_unit_test(heir_does_not_hide_a_death),
+		cmocka_unit_test(child_does_not_hide_a_death),
 		cmocka_unit_test(shared_memory_takes_no_system_call),
 		cmocka_unit_test(mappings_end_with_their_regions),
 		cmocka_unit_test(lost_memory_is_an_error),

@@ -67,12 +67,30 @@ static void a_single_threaded_lock_is_never_held(void **state)
 	assert_false(unshared.held);
 }
 
+static void *return_thread_pointer(void *unused)
+{
+	return thread_pointer();
+}
+
+static void each_thread_has_its_own_pointer(void **state)
+{
+	pthread_t thread;
+	void *other;
+
+	assert_int_equal(pthread_create(&thread, NULL, return_thread_pointer, NULL), 0);
+	assert_int_equal(pthread_join(thread, &other), 0);
+	assert_non_null(other);
+	assert_non_null(thread_pointer());
+	assert_ptr_not_equal(other, thread_pointer());
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(inline_data_of_every_length_is_copied_exactly),
 		cmocka_unit_test(the_lock_excludes_other_threads),
 		cmocka_unit_test(a_single_threaded_lock_is_never_held),
+		cmocka_unit_test(each_thread_has_its_own_pointer),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

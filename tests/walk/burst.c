@@ -12,7 +12,7 @@ enum fault {
 	OUT_OF_BOUNDS,
 	SHORT_RECEIVE,
 	FAULTS,
-	/* The fate of what follows a fault. */
+	/* What follows a fault. */
 	FLUSHED = FAULTS,
 };
 
@@ -32,7 +32,7 @@ struct burst {
 
 /* One request in the making. */
 struct request {
-	struct flow *flow;
+	struct stream *stream;
 	enum fault fault;
 	struct work work;
 	struct expected completion;
@@ -41,12 +41,12 @@ struct request {
 static size_t random_size(const struct request *request, const struct arena *results)
 {
 	static const size_t scales[] = { 9, 65, 65, 300, 300, 5000, 5000, 20000, 100000 };
-	const struct link *link = request->flow->link;
+	const struct pair *pair = request->stream->pair;
 	size_t size = below(scales[below(ARRAY_SIZE(scales))]);
 
-	if (link->transport == UD)
-		size %= link->mtu + 1;
-	if (link->transport == UC)
+	if (pair->transport == UD)
+		size %= pair->mtu + 1;
+	if (pair->transport == UC)
 		size %= 10000;
 	if (results && results->used + size > HALF - BURST * RESERVE)
 		size %= RESERVE / 2;
@@ -103,29 +103,30 @@ static void scatter(const struct arena *arena, const struct buffer *pieces, int 
 
 static struct buffer remote_part(const struct request *request, struct buffer part)
 {
-	const struct flow *flow = request->flow;
+	const struct stream *stream = request->stream;
 	/* A region may keep its key when it is registered again. */
-	bool is_dead = flow->stale_rkey && flow->stale_rkey != flow->rkey &&
-		       flow->stale_rkey != flow->remote.real.rkey;
+	bool is_dead = stream->stale_rkey && stream->stale_rkey != stream->rkey &&
+		       stream->stale_rkey != stream->remote.real.rkey;
 
-	part.rkey = flow->rkey;
+	part.rkey = stream->rkey;
 	if (request->fault == BAD_RKEY)
-		part.rkey = is_dead ? flow->stale_rkey : flow->rkey ^ 1;
+		part.rkey = is_dead ? stream->stale_rkey : stream->rkey ^ 1;
 	if (request->fault == OUT_OF_BOUNDS)
-		part.address = align_up(flow->remote.real.address + 2 * HALF - part.length + 1, 8);
+		part.address =
+			align_up(stream->remote.real.address + 2 * HALF - part.length + 1, 8);
 	return part;
 }
 
 /* Takes the data of a send or a write from the local arena, and copies it to @message. */
 static void add_source(struct request *request, size_t size, uint8_t *message)
 {
-	struct flow *flow = request->flow;
+	struct stream *stream = request->stream;
 	struct buffer pieces[3];
-	int count = cut(any_part(&flow->local, size), pieces);
+	int count = cut(any_part(&stream->local, size), pieces);
 
-	gather(&flow->local, pieces, count, message);
+	gather(&stream->local, pieces, count, message);
 	request->work = with_pieces(request->work, pieces, count);
-	if (count && size <= flow->from->cap.max_inline_data && one_in(2) && !request->fault) {
+	if (count && size <= stream->from->cap.max_inline_data && one_in(2) && !request->fault) {
 		request->work.wr.send_flags |= IBV_SEND_INLINE;
 		for (int i = 0; i < count; i++)
 			request->work.sge[i].addr = (uintptr_t)pieces[i].data;
@@ -135,8 +136,8 @@ static void add_source(struct request *request, size_t size, uint8_t *message)
 /* Returns the receive, or NULL if there is none to post. */
 static struct receive *add_receive(struct request *request, struct expected expected)
 {
-	struct flow *flow = request->flow;
-	struct receive *receive = &flow->late[flow->late_count];
+	struct stream *stream = request->stream;
+	struct receive *receive = &stream->late[stream->late_count];
 
 	if (expected.has_immediate) {
 		expected.immediate = nrand48(walker->random_state);
@@ -144,24 +145,26 @@ static struct receive *add_receive(struct request *request, struct expected expe
 	}
 	if (request->fault == SHORT_RECEIVE)
 		expected.status = IBV_WC_LOC_LEN_ERR;
+	else if (request->fault == BAD_RKEY || request->fault == OUT_OF_BOUNDS)
+		expected.status = IBV_WC_LOC_ACCESS_ERR;
 	else if (request->fault)
 		expected.status = IBV_WC_WR_FLUSH_ERR;
 	/* An SRQ would keep it for the next message. */
-	if (expected.status == IBV_WC_WR_FLUSH_ERR && flow->to->srq)
+	if (expected.status == IBV_WC_WR_FLUSH_ERR && stream->to->srq)
 		return NULL;
 	expected.has_length = true;
-	*receive = (struct receive){ .id = owe(flow, &flow->receives, expected) };
-	flow->late_count++;
+	*receive = (struct receive){ .id = predict(stream, &stream->receives, expected) };
+	stream->late_count++;
 	return receive;
 }
 
 static void make_send(struct request *request)
 {
 	static _Thread_local uint8_t message[HALF];
-	struct flow *flow = request->flow;
-	size_t size = random_size(request, &flow->remote), header = header_size();
+	struct stream *stream = request->stream;
+	size_t size = random_size(request, &stream->remote), header = header_size();
 	size_t room = request->fault == SHORT_RECEIVE ? size - 1 : size + below(2) * below(64);
-	struct buffer inbox = fresh_part(&flow->remote, room);
+	struct buffer inbox = fresh_part(&stream->remote, room);
 	struct receive *receive;
 
 	request->work = send_of(0, inbox);
@@ -174,27 +177,26 @@ static void make_send(struct request *request)
 		return;
 	receive->count = cut(inbox, receive->pieces + !!header);
 	if (!request->fault)
-		scatter(&flow->remote, receive->pieces + !!header, receive->count, message, size);
+		scatter(&stream->remote, receive->pieces + !!header, receive->count, message, size);
 	if (header) {
-		receive->pieces[0] = fresh_part(&flow->remote, header);
+		receive->pieces[0] = fresh_part(&stream->remote, header);
 		receive->count++;
 	}
 	if (header || request->fault == SHORT_RECEIVE)
-		flow->undefined[flow->undefined_count++] = header ? receive->pieces[0] : inbox;
+		stream->undefined[stream->undefined_count++] = header ? receive->pieces[0] : inbox;
 }
 
 static void make_write(struct request *request)
 {
 	static _Thread_local uint8_t message[HALF];
-	struct flow *flow = request->flow;
-	struct buffer target = any_part(&flow->remote, random_size(request, NULL));
+	struct stream *stream = request->stream;
+	struct buffer target = any_part(&stream->remote, random_size(request, NULL));
 
 	request->work = write_of(0, target, remote_part(request, target));
 	request->completion.opcode = IBV_WC_RDMA_WRITE;
 	add_source(request, target.length, message);
-	if (request->fault)
-		return;
-	scatter(&flow->remote, &target, 1, message, target.length);
+	if (!request->fault)
+		scatter(&stream->remote, &target, 1, message, target.length);
 	if (one_in(3))
 		add_receive(request, (struct expected){ .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
 							.length = target.length,
@@ -203,10 +205,10 @@ static void make_write(struct request *request)
 
 static void make_read(struct request *request)
 {
-	struct flow *flow = request->flow;
-	struct buffer source = any_part(&flow->remote, random_size(request, &flow->local));
+	struct stream *stream = request->stream;
+	struct buffer source = any_part(&stream->remote, random_size(request, &stream->local));
 	struct buffer pieces[3];
-	int count = cut(fresh_part(&flow->local, source.length), pieces);
+	int count = cut(fresh_part(&stream->local, source.length), pieces);
 
 	request->work =
 		with_pieces(read_of(0, source, remote_part(request, source)), pieces, count);
@@ -214,18 +216,18 @@ static void make_read(struct request *request)
 						 .has_length = true,
 						 .length = source.length };
 	if (!request->fault)
-		scatter(&flow->local, pieces, count, shadow_of(&flow->remote, source),
+		scatter(&stream->local, pieces, count, shadow_of(&stream->remote, source),
 			source.length);
 }
 
 static void make_atomic(struct request *request)
 {
-	struct flow *flow = request->flow;
-	struct buffer word = any_part(&flow->remote, 16), result = fresh_part(&flow->local, 8);
+	struct stream *stream = request->stream;
+	struct buffer word = any_part(&stream->remote, 16), result = fresh_part(&stream->local, 8);
 	uint64_t operand = (uint64_t)nrand48(walker->random_state) * 0x200000005, before, after;
 
 	word = slice(word, -word.address % 8, 8);
-	memcpy(&before, shadow_of(&flow->remote, word), 8);
+	memcpy(&before, shadow_of(&stream->remote, word), 8);
 	if (one_in(2)) {
 		request->work = add_of(0, result, remote_part(request, word), operand);
 		request->completion.opcode = IBV_WC_FETCH_ADD;
@@ -239,14 +241,14 @@ static void make_atomic(struct request *request)
 	}
 	if (request->fault)
 		return;
-	memcpy(shadow_of(&flow->local, result), &before, 8);
-	memcpy(shadow_of(&flow->remote, word), &after, 8);
+	memcpy(shadow_of(&stream->local, result), &before, 8);
+	memcpy(shadow_of(&stream->remote, word), &after, 8);
 }
 
 static void make_atomic_write(struct request *request)
 {
-	struct flow *flow = request->flow;
-	struct buffer word = any_part(&flow->remote, 16);
+	struct stream *stream = request->stream;
+	struct buffer word = any_part(&stream->remote, 16);
 	uint64_t value = (uint64_t)nrand48(walker->random_state) * 0x200000007;
 
 	word = slice(word, -word.address % 8, 8);
@@ -255,13 +257,13 @@ static void make_atomic_write(struct request *request)
 	request->work.wr.num_sge = 0;
 	request->completion.opcode = IBV_WC_ATOMIC_WRITE;
 	if (!request->fault)
-		memcpy(shadow_of(&flow->remote, word), &value, 8);
+		memcpy(shadow_of(&stream->remote, word), &value, 8);
 }
 
 /* With the region's own key: a window has no right to flush. */
 static void make_flush(struct request *request)
 {
-	struct buffer range = any_part(&request->flow->remote, 1 + random_size(request, NULL));
+	struct buffer range = any_part(&request->stream->remote, 1 + random_size(request, NULL));
 
 	request->work = rdma_of(IBV_WR_FLUSH, 0, range, range);
 	request->work.wr.num_sge = 0;
@@ -274,10 +276,10 @@ static void make_any(struct request *request, bool is_last)
 	static void (*const makers[])(struct request *) = { make_send,	       make_write,
 							    make_read,	       make_atomic,
 							    make_atomic_write, make_flush };
-	size_t kinds = transport == UD		     ? 1
-		       : transport == UC	     ? 2
-		       : request->flow->link->places ? 6
-						     : 4;
+	size_t kinds = transport == UD		       ? 1
+		       : transport == UC	       ? 2
+		       : request->stream->pair->places ? 6
+						       : 4;
 
 	/* Only a receive shows that the unreliable writes before it have landed. */
 	if (request->fault == SHORT_RECEIVE || (transport == UC && is_last))
@@ -295,14 +297,15 @@ static REMOTE(int, try_post_burst, struct qp, qp, struct burst, burst)
 	return try_post_all(&qp, burst.works, burst.count);
 }
 
-void post_burst(struct flow *flow, bool with_fault)
+void post_burst(struct stream *stream, bool with_fault)
 {
 	struct burst burst = { .count = 1 + below(BURST) };
 	int faulty = with_fault ? (int)below(burst.count) : BURST;
 	bool needs_fence = false;
 
+	complete_srq_users(stream);
 	for (int i = 0; i < burst.count; i++) {
-		struct request request = { .flow = flow };
+		struct request request = { .stream = stream };
 		struct ibv_send_wr *wr = &request.work.wr;
 		bool is_last = i == burst.count - 1;
 
@@ -322,31 +325,33 @@ void post_burst(struct flow *flow, bool with_fault)
 		if (!is_last && one_in(2))
 			wr->send_flags &= ~IBV_SEND_SIGNALED;
 		request.completion.status = statuses[request.fault];
-		if (wr->send_flags & IBV_SEND_SIGNALED || flow->link->signal_all || request.fault)
-			wr->wr_id = owe(flow, &flow->sends, request.completion);
+		if (wr->send_flags & IBV_SEND_SIGNALED || stream->pair->signal_all || request.fault)
+			wr->wr_id = predict(stream, &stream->sends, request.completion);
 		for (int piece = 0; !request.fault && piece < wr->num_sge; piece++)
-			walker->tally.bytes += request.work.sge[piece].length;
+			walker->totals.bytes += request.work.sge[piece].length;
 		burst.works[i] = request.work;
 	}
 	if (transport == UC || transport == UD || with_fault || lenient || !one_in(4))
-		post_late_receives(flow);
-	OK(try_post_burst(end_of(*flow->from), *flow->from, burst));
-	flow->busy = true;
-	flow->link->broken = with_fault;
-	walker->tally.requests += burst.count;
-	walker->tally.faults += with_fault;
+		post_late_receives(stream);
+	OK(try_post_burst(end_of(*stream->from), *stream->from, burst));
+	stream->busy = true;
+	stream->pair->broken = with_fault;
+	walker->totals.requests += burst.count;
+	walker->totals.faults += with_fault;
 }
 
-void post_round_trip(struct flow *flow, struct buffer region)
+void post_round_trip(struct stream *stream, struct buffer region)
 {
-	struct buffer source = any_part(&flow->local, region.length);
-	struct buffer copy = fresh_part(&flow->local, region.length);
-	uint64_t write = owe(flow, &flow->sends, (struct expected){ .opcode = IBV_WC_RDMA_WRITE });
-	uint64_t read = owe(flow, &flow->sends, (struct expected){ .opcode = IBV_WC_RDMA_READ });
+	struct buffer source = any_part(&stream->local, region.length);
+	struct buffer copy = fresh_part(&stream->local, region.length);
+	uint64_t write =
+		predict(stream, &stream->sends, (struct expected){ .opcode = IBV_WC_RDMA_WRITE });
+	uint64_t read =
+		predict(stream, &stream->sends, (struct expected){ .opcode = IBV_WC_RDMA_READ });
 	struct burst burst = { 2,
 			       { write_of(write, source, region), read_of(read, copy, region) } };
 
-	scatter(&flow->local, &copy, 1, shadow_of(&flow->local, source), source.length);
-	OK(try_post_burst(end_of(*flow->from), *flow->from, burst));
-	flow->busy = true;
+	scatter(&stream->local, &copy, 1, shadow_of(&stream->local, source), source.length);
+	OK(try_post_burst(end_of(*stream->from), *stream->from, burst));
+	stream->busy = true;
 }

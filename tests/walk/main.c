@@ -14,8 +14,9 @@ static const char usage[] =
 	"  --seed N         default: 1\n"
 	"  --seconds N      default: 3\n"
 	"  --long           ten minutes\n"
-	"  --threads N      walkers, each with a thread in every process (default: 3)\n"
+	"  --threads N      in every process (default: 3)\n"
 	"  --processes N    default: 3\n"
+	"  --inject         have soft0's faults strike in the middle of messages\n"
 	"  --lenient        provoke no errors, retries or drains, for a device such as rxe\n";
 
 struct options options = {
@@ -23,19 +24,26 @@ struct options options = {
 };
 _Thread_local struct walker *walker;
 int end_count = 3;
+int thread_count = 3;
 int lenient;
+int injecting;
 
-static struct walker walkers[MAX_LANES];
-static int seed = 1, seconds = 3, threads = 3;
+static struct walker walkers[MAX_WALKERS];
+static int seed = 1, seconds = 3;
 static uint64_t finish_us;
 
 static void parse_options(int argc, char **argv)
 {
 	static const struct option names[] = {
-		{ "device", 1, NULL, 'd' },    { "seed", 1, NULL, 's' },
-		{ "seconds", 1, NULL, 'n' },   { "long", 0, &seconds, LONG_SECONDS },
-		{ "threads", 1, NULL, 't' },   { "processes", 1, NULL, 'p' },
-		{ "lenient", 0, &lenient, 1 }, { 0 },
+		{ "device", 1, NULL, 'd' },
+		{ "seed", 1, NULL, 's' },
+		{ "seconds", 1, NULL, 'n' },
+		{ "long", 0, &seconds, LONG_SECONDS },
+		{ "threads", 1, NULL, 't' },
+		{ "processes", 1, NULL, 'p' },
+		{ "lenient", 0, &lenient, 1 },
+		{ "inject", 0, &injecting, 1 },
+		{ 0 },
 	};
 	int option;
 
@@ -47,7 +55,7 @@ static void parse_options(int argc, char **argv)
 		else if (option == 'n')
 			seconds = number_in(optarg, 1, 86400);
 		else if (option == 't')
-			threads = number_in(optarg, 1, MAX_LANES - 1);
+			thread_count = number_in(optarg, 1, MAX_THREADS);
 		else if (option == 'p')
 			end_count = number_in(optarg, 2, MAX_ENDS);
 	}
@@ -57,16 +65,22 @@ static void parse_options(int argc, char **argv)
 	}
 }
 
-static void *walk(void *self)
+static void start(int number)
 {
-	walker = self;
-	lane = walker - walkers;
+	walker = &walkers[number];
+	walker->number = number;
 	walker->random_state[0] = seed;
 	walker->random_state[1] = seed >> 16;
-	walker->random_state[2] = lane;
+	walker->random_state[2] = number;
 	walker_start();
+}
+
+static void *walk(void *number)
+{
+	agent_thread = (intptr_t)number;
+	start(agent_thread);
 	/* However slow the machine, a run does some work. */
-	while (now_us() < finish_us || walker->tally.steps < 100)
+	for (int steps = 0; now_us() < finish_us || steps < 100; steps++)
 		walker_step();
 	walker_finish();
 	return NULL;
@@ -74,37 +88,44 @@ static void *walk(void *self)
 
 int main(int argc, char **argv)
 {
-	pthread_t handles[MAX_LANES];
-	struct tally sum = { 0 };
+	pthread_t handles[MAX_WALKERS];
+	struct totals sum = { 0 };
 
 	parse_options(argc, argv);
 	options.poll_ex = seed % 2;
 	signal(SIGPIPE, SIG_IGN);
 	/* Ends a run that is stuck inside a call. */
 	alarm(seconds + 4 * options.patience_ms / 1000);
-	printf("walk: seed %d, %d threads in each of %d processes\n", seed, threads, end_count);
+	printf("walk: seed %d, %d threads in each of %d processes\n", seed, thread_count,
+	       end_count);
 	for (int side = 1; side < end_count; side++)
-		agent_start(&ends[side], 1 + threads);
+		agent_start(&ends[side], 1 + 2 * thread_count);
 	for (int side = 0; side < end_count; side++) {
 		end_open(&ends[side]);
-		agent_open_lanes(&ends[side]);
+		agent_start_threads(&ends[side]);
 	}
+	shared_regions_create();
+	start(0);
+	exchange_walker();
 	finish_us = now_us() + seconds * UINT64_C(1000000);
-	for (int i = 1; i <= threads; i++)
-		OK(pthread_create(&handles[i], NULL, walk, &walkers[i]));
-	for (int i = 1; i <= threads; i++) {
+	for (intptr_t i = 1; i <= thread_count; i++)
+		OK(pthread_create(&handles[i], NULL, walk, (void *)i));
+	for (int i = 1; i <= thread_count; i++)
 		OK(pthread_join(handles[i], NULL));
-		sum.steps += walkers[i].tally.steps;
-		sum.links += walkers[i].tally.links;
-		sum.requests += walkers[i].tally.requests;
-		sum.faults += walkers[i].tally.faults;
-		sum.bytes += walkers[i].tally.bytes;
+	exchange_walker();
+	walker_finish();
+	for (int i = 0; i <= thread_count; i++) {
+		sum.steps += walkers[i].totals.steps;
+		sum.pairs += walkers[i].totals.pairs;
+		sum.requests += walkers[i].totals.requests;
+		sum.faults += walkers[i].totals.faults;
+		sum.bytes += walkers[i].totals.bytes;
 	}
 	for (int side = end_count; side--;) {
-		agent_close_lanes(&ends[side]);
+		agent_join_threads(&ends[side]);
 		end_close(&ends[side]);
 	}
-	printf("%zu steps, %zu links, %zu requests, %zu faults and %zu MiB agree with the model\n",
-	       sum.steps, sum.links, sum.requests, sum.faults, sum.bytes >> 20);
+	printf("%zu steps, %zu pairs, %zu requests, %zu faults and %zu MiB agree with the model\n",
+	       sum.steps, sum.pairs, sum.requests, sum.faults, sum.bytes >> 20);
 	return 0;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The model's two checks: completions against what is owed, and memory against its shadow. */
+/* The model's two checks: completions against those predicted, and memory against its shadow. */
 #include "walk.h"
 
 void arena_create(struct arena *arena, struct end *end)
@@ -12,10 +12,15 @@ void arena_create(struct arena *arena, struct end *end)
 	fill(arena->shadow, seed);
 }
 
+void buffer_destroy(struct buffer buffer)
+{
+	OK(try_destroy(end_of(buffer), buffer.mr));
+	OK(try_destroy(end_of(buffer), buffer.allocation));
+}
+
 void arena_destroy(struct arena *arena)
 {
-	OK(try_destroy(end_of(arena->real), arena->real.mr));
-	OK(try_destroy(end_of(arena->real), arena->real.allocation));
+	buffer_destroy(arena->real);
 	OK(try_destroy(near, arena->shadow.allocation));
 }
 
@@ -42,43 +47,44 @@ static const char *transport_name(unsigned int kind)
 	return kind == RC ? "RC" : kind == UC ? "UC" : kind == UD ? "UD" : "XRC";
 }
 
-/* A wr_id holds a serial number above the index of its debt. */
-#define DEBTS (LINKS * 4)
+/* A wr_id holds a serial number above the index of its work queue. */
+#define QUEUES (PAIRS * 4)
 
-static struct flow *flow_at(size_t index)
+static struct stream *stream_at(size_t index)
 {
-	return &walker->links[index / 4].flows[index / 2 % 2];
+	return &walker->pairs[index / 4].streams[index / 2 % 2];
 }
 
-uint64_t owe(struct flow *flow, struct debt *debt, struct expected expected)
+uint64_t predict(struct stream *stream, struct pending *pending, struct expected expected)
 {
-	size_t index = (flow->link - walker->links) * 4 + (flow - flow->link->flows) * 2 +
-		       (debt == &flow->receives);
+	size_t index = (stream->pair - walker->pairs) * 4 + (stream - stream->pair->streams) * 2 +
+		       (pending == &stream->receives);
 
-	CHECK(debt->count < BURST);
-	expected.id = ++walker->serial * DEBTS + index;
-	debt->entries[(debt->first + debt->count++) % BURST] = expected;
+	MUST(pending->count < BURST);
+	expected.id = ++walker->serial * QUEUES + index;
+	pending->entries[(pending->first + pending->count++) % BURST] = expected;
 	return expected.id;
 }
 
-static void pay(const struct ibv_wc *wc)
+void check_completion(const struct ibv_wc *wc, const struct ibv_cq *cq)
 {
-	struct flow *flow = flow_at(wc->wr_id % DEBTS);
+	struct stream *stream = stream_at(wc->wr_id % QUEUES);
 	bool is_receive = wc->wr_id % 2;
-	struct debt *debt = is_receive ? &flow->receives : &flow->sends;
-	const struct expected *expected = &debt->entries[debt->first];
+	struct pending *pending = is_receive ? &stream->receives : &stream->sends;
+	const struct expected *expected = &pending->entries[pending->first];
 
-	if (!wc->wr_id || !debt->count)
+	if (!wc->wr_id || !pending->count)
 		give_up("an unexpected completion came, with \"%s\"",
 			ibv_wc_status_str(wc->status));
 	EQUAL(wc->wr_id, expected->id);
 	if (wc->status != expected->status)
 		give_up("opcode %d on %s completed with \"%s\", not \"%s\"", expected->opcode,
-			transport_name(flow->link->transport), ibv_wc_status_str(wc->status),
+			transport_name(stream->pair->transport), ibv_wc_status_str(wc->status),
 			ibv_wc_status_str(expected->status));
-	EQUAL(wc->qp_num, (is_receive ? flow->to : flow->from)->number);
-	debt->first = (debt->first + 1) % BURST;
-	debt->count--;
+	EQUAL(wc->qp_num, (is_receive ? stream->to : stream->from)->number);
+	MUST(cq == (is_receive ? stream->to->recv_cq : stream->from->send_cq));
+	pending->first = (pending->first + 1) % BURST;
+	pending->count--;
 	if (wc->status != IBV_WC_SUCCESS)
 		return;
 	EQUAL(wc->opcode, expected->opcode);
@@ -91,77 +97,96 @@ static void pay(const struct ibv_wc *wc)
 }
 
 /* The loop that the manual prescribes. A lost wake-up makes it time out. */
-static REMOTE(struct ibv_wc, sleep_for_completion, struct station, station)
+static REMOTE(struct ibv_wc, sleep_for_completion, struct walker_cq, own)
 {
 	struct ibv_cq *cq;
 	struct ibv_wc wc;
 	void *context;
 
-	while (!try_poll(station.cq, &wc)) {
-		OK(ibv_req_notify_cq(station.cq, 0));
-		if (try_poll(station.cq, &wc))
+	while (!try_poll(own.cq, &wc)) {
+		OK(ibv_req_notify_cq(own.cq, 0));
+		if (try_poll(own.cq, &wc))
 			break;
-		CHECK(readable_by(station.channel->fd, deadline()));
-		OK(ibv_get_cq_event(station.channel, &cq, &context));
-		CHECK(cq == station.cq);
+		MUST(readable_by(own.channel->fd, deadline()));
+		OK(ibv_get_cq_event(own.channel, &cq, &context));
+		MUST(cq == own.cq);
 		ibv_ack_cq_events(cq, 1);
 	}
 	return wc;
 }
 
-/* Completions of the walker's other flows turn up on the way, and are checked as they do. */
-static void collect(const struct debt *debt, const struct qp *qp, bool asleep)
+const struct walker_cq *find_cq(const struct qp *qp, const struct ibv_cq *cq)
 {
-	const struct station *station = &walker->stations[qp->side];
+	const struct walker_cq *cqs = walker->ends[qp->side].cqs;
+	int i = 0;
 
-	while (debt->count) {
-		const struct expected *next = &debt->entries[debt->first];
+	while (cqs[i].cq != cq)
+		MUST(++i < CQS);
+	return &cqs[i];
+}
+
+/* Completions of the walker's other streams turn up on the way, and are checked as they do. */
+void collect(const struct pending *pending, const struct qp *qp, struct ibv_cq *cq, bool asleep)
+{
+	while (pending->count) {
+		const struct expected *next = &pending->entries[pending->first];
 		struct ibv_wc wc;
 
-		note("walker %d, step %zu, awaiting opcode %d of %u bytes on %s", lane,
-		     walker->tally.steps, next->opcode, next->length, transport_name(transport));
-		wc = asleep ? sleep_for_completion(end_of(*qp), *station)
-			    : next_completion(end_of(*qp), station->cq);
-		pay(&wc);
+		note("walker %d, step %zu, awaiting opcode %d of %u bytes on %s", walker->number,
+		     walker->totals.steps, next->opcode, next->length, transport_name(transport));
+		wc = asleep ? sleep_for_completion(end_of(*qp), *find_cq(qp, cq))
+			    : next_completion(end_of(*qp), cq);
+		check_completion(&wc, cq);
 	}
 }
 
-void post_late_receives(struct flow *flow)
+void post_late_receives(struct stream *stream)
 {
-	for (int i = 0; i < flow->late_count; i++)
-		OK(try_post_recv(flow->to, flow->late[i].id, flow->late[i].pieces,
-				 flow->late[i].count));
-	flow->late_count = 0;
+	for (int i = 0; i < stream->late_count; i++)
+		OK(try_post_recv(stream->to, stream->late[i].id, stream->late[i].pieces,
+				 stream->late[i].count));
+	stream->late_count = 0;
 }
 
-void settle(struct flow *flow)
+void complete_stream(struct stream *stream)
 {
 	bool asleep = one_in(3), receives_first = one_in(2);
 
-	if (!flow->busy)
+	if (!stream->busy)
 		return;
-	post_late_receives(flow);
-	if (receives_first && !flow->link->broken)
-		collect(&flow->receives, flow->to, asleep);
-	collect(&flow->sends, flow->from, asleep);
+	post_late_receives(stream);
+	if (receives_first && !stream->pair->broken)
+		collect(&stream->receives, stream->to, stream->to->recv_cq, asleep);
+	collect(&stream->sends, stream->from, stream->from->send_cq, asleep);
 	/* After a local fault the receiver knows nothing, and its receives must be flushed. */
-	if (flow->link->broken)
-		qp_force(flow->to, IBV_QPS_ERR);
-	collect(&flow->receives, flow->to, asleep);
-	for (int i = 0; i < flow->undefined_count; i++) {
-		fill(flow->undefined[i], 0);
-		memset(shadow_of(&flow->remote, flow->undefined[i]), BLANK,
-		       flow->undefined[i].length);
+	if (stream->pair->broken)
+		qp_force(stream->to, IBV_QPS_ERR);
+	collect(&stream->receives, stream->to, stream->to->recv_cq, asleep);
+	for (int i = 0; i < stream->undefined_count; i++) {
+		fill(stream->undefined[i], 0);
+		memset(shadow_of(&stream->remote, stream->undefined[i]), BLANK,
+		       stream->undefined[i].length);
 	}
-	compare(&flow->local, "requester");
-	compare(&flow->remote, "responder");
-	flow->undefined_count = 0;
-	flow->local.used = flow->remote.used = 0;
-	flow->busy = false;
+	compare(&stream->local, "requester");
+	compare(&stream->remote, "responder");
+	stream->undefined_count = 0;
+	stream->local.used = stream->remote.used = 0;
+	stream->busy = false;
 }
 
-void settle_link(struct link *link)
+void complete_pair(struct pair *pair)
 {
-	for (int i = 0; i < link->flow_count; i++)
-		settle(&link->flows[i]);
+	for (int i = 0; i < pair->stream_count; i++)
+		complete_stream(&pair->streams[i]);
+}
+
+void complete_srq_users(const struct stream *stream)
+{
+	for (size_t i = 0; stream->to->srq && i < QUEUES; i += 2) {
+		struct stream *other = stream_at(i);
+
+		if (other != stream && other->busy && other->to->side == stream->to->side &&
+		    other->to->srq == stream->to->srq)
+			complete_stream(other);
+	}
 }

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The steps of the walk: links come, carry traffic, change, break and go. */
+/* The steps of the walk: pairs come, carry traffic, change, break and go. */
+#include <pthread.h>
+
 #include "walk.h"
 
-/* Holds every completion that a walker can be owed. */
-#define SMALLEST_CQ (LINKS * 4 * BURST)
 /* Keeps each region's addresses apart from every other's, as real addresses are. */
 #define IOVA_SHIFT (UINT64_C(1) << 56)
 
-static bool device_has(unsigned int capability)
+bool device_has(unsigned int capability)
 {
 	return near->device.device_cap_flags & capability;
 }
@@ -32,29 +32,29 @@ static enum registration register_arena(struct arena *arena)
 	return how;
 }
 
-static void register_flow(struct flow *flow)
+static void register_stream(struct stream *stream)
 {
-	register_arena(&flow->local);
-	flow->bindable = register_arena(&flow->remote) != ON_DEMAND;
-	flow->rkey = flow->remote.real.rkey;
+	register_arena(&stream->local);
+	stream->bindable = register_arena(&stream->remote) != ON_DEMAND;
+	stream->rkey = stream->remote.real.rkey;
 }
 
-static void connect_link(struct link *link)
+static void connect_randomly(struct pair *pair)
 {
 	plan_reset();
 	plan.mtu = IBV_MTU_256 + below(plan.mtu);
 	plan.send_psn = plan.recv_psn = one_in(2) ? 0xffffff - below(100) : below(1 << 24);
 	plan.reads = 1 << below(3);
 	plan.rnr_timer = 8 + below(8);
-	/* Two seconds a try: sanitizers on a loaded machine are slow. */
-	plan.timeout = 19;
-	plan.access |= link->places ? IBV_ACCESS_FLUSH_GLOBAL : 0;
-	link->mtu = mtu_bytes();
-	link->broken = false;
-	qp_connect(&link->qps[0], &link->qps[1]);
+	/* Two seconds a try: sanitizers on a loaded machine are slow. Faults use tries up. */
+	plan.timeout = injecting ? 10 : 19;
+	plan.access |= pair->places ? IBV_ACCESS_FLUSH_GLOBAL : 0;
+	pair->mtu = mtu_bytes();
+	pair->broken = false;
+	qp_connect(&pair->qps[0], &pair->qps[1]);
 }
 
-static void create_link(struct link *link)
+static void create_pair(struct pair *pair)
 {
 	static const unsigned int transports[] = { RC, RC, RC, UC, UD, XRC };
 	size_t sides[2];
@@ -63,35 +63,44 @@ static void create_link(struct link *link)
 	/* The harness has XRC send from the near end. */
 	sides[0] = transport == XRC ? 0 : below(end_count);
 	sides[1] = transport == XRC ? 1 + below(end_count - 1) : below(end_count);
-	*link = (struct link){ .transport = transport,
-			       .flow_count = transport == XRC ? 1 : 2,
+	*pair = (struct pair){ .transport = transport,
+			       .stream_count = transport == XRC ? 1 : 2,
 			       .signal_all = one_in(4),
 			       .places = transport == RC && !lenient && one_in(3) };
 	for (int i = 0; i < 2; i++) {
-		plan_reset();
-		plan.cap.max_send_wr = BURST + below(BURST);
-		plan.cap.max_recv_wr = BURST + below(BURST);
-		plan.signal_all = link->signal_all;
-		plan.post_wr = link->places || one_in(2);
-		plan.more_capability = "atomic-write";
-		if (link->places)
-			plan.more_send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH;
-		plan.with_srq = transport != UC && one_in(3);
-		plan.send_cq = plan.recv_cq = walker->stations[sides[i]].cq;
-		if (transport == XRC && i)
-			plan.xrcd = link->xrcd = xrcd_new(&ends[sides[i]], -1);
-		link->qps[i] = qp_new(&ends[sides[i]]);
-	}
-	for (int i = 0; i < link->flow_count; i++) {
-		struct flow *flow = &link->flows[i];
+		const struct walker_end *own = &walker->ends[sides[i]];
 
-		*flow = (struct flow){ .link = link, .from = &link->qps[i], .to = &link->qps[!i] };
-		arena_create(&flow->local, end_of(*flow->from));
-		arena_create(&flow->remote, end_of(*flow->to));
-		register_flow(flow);
+		plan_reset();
+		plan.cap.max_send_wr = !lenient && one_in(3) ? WRITE_STREAM : BURST + below(BURST);
+		plan.cap.max_recv_wr = BURST + below(BURST);
+		plan.signal_all = pair->signal_all;
+		plan.post_wr = pair->places || one_in(2);
+		plan.more_capability = "atomic-write";
+		if (pair->places)
+			plan.more_send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE | IBV_QP_EX_WITH_FLUSH;
+		plan.with_srq = transport != UC && one_in(2);
+		if (plan.with_srq && transport != XRC && !one_in(4))
+			plan.srq = own->srq;
+		if (transport != XRC && one_in(4))
+			plan.pd = own->thread_domain;
+		plan.send_cq = own->cqs[below(CQS)].cq;
+		plan.recv_cq = own->cqs[below(CQS)].cq;
+		if (transport == XRC && i)
+			plan.xrcd = pair->xrcd = xrcd_new(&ends[sides[i]], -1);
+		pair->qps[i] = qp_new(&ends[sides[i]]);
 	}
-	connect_link(link);
-	walker->tally.links++;
+	for (int i = 0; i < pair->stream_count; i++) {
+		struct stream *stream = &pair->streams[i];
+
+		*stream = (struct stream){ .pair = pair,
+					   .from = &pair->qps[i],
+					   .to = &pair->qps[!i] };
+		arena_create(&stream->local, end_of(*stream->from));
+		arena_create(&stream->remote, end_of(*stream->to));
+		register_stream(stream);
+	}
+	connect_randomly(pair);
+	walker->totals.pairs++;
 }
 
 static void destroy_if_any(const struct qp *at, void *object)
@@ -100,93 +109,99 @@ static void destroy_if_any(const struct qp *at, void *object)
 		OK(try_destroy(end_of(*at), object));
 }
 
-static void destroy_link(struct link *link)
+static void destroy_pair(struct pair *pair)
 {
-	settle_link(link);
+	complete_pair(pair);
 	for (size_t i = 0, first = below(2); i < 2; i++) {
-		const struct qp *qp = &link->qps[i ^ first];
+		const struct qp *qp = &pair->qps[i ^ first];
 
 		destroy_if_any(qp, qp->ibv);
-		destroy_if_any(qp, qp->srq);
+		if (qp->srq != walker->ends[qp->side].srq)
+			destroy_if_any(qp, qp->srq);
 		destroy_if_any(qp, qp->ah);
 	}
-	destroy_if_any(&link->qps[1], link->xrcd);
-	for (int i = 0; i < link->flow_count; i++) {
-		destroy_if_any(link->flows[i].to, link->flows[i].window);
-		arena_destroy(&link->flows[i].local);
-		arena_destroy(&link->flows[i].remote);
+	destroy_if_any(&pair->qps[1], pair->xrcd);
+	for (int i = 0; i < pair->stream_count; i++) {
+		destroy_if_any(pair->streams[i].to, pair->streams[i].window);
+		arena_destroy(&pair->streams[i].local);
+		arena_destroy(&pair->streams[i].remote);
 	}
-	link->transport = 0;
+	pair->transport = 0;
 }
 
-static void step_destroy(struct flow *flow)
+static void step_destroy(struct stream *stream)
 {
-	destroy_link(flow->link);
+	destroy_pair(stream->pair);
 }
 
-static void step_burst(struct flow *flow)
+static void step_burst(struct stream *stream)
 {
-	settle(flow);
-	post_burst(flow, false);
+	complete_stream(stream);
+	post_burst(stream, false);
 }
 
-static void step_reconnect(struct flow *flow)
+void step_reconnect(struct stream *stream)
 {
-	struct link *link = flow->link;
+	struct pair *pair = stream->pair;
 
-	settle_link(link);
-	qp_force(&link->qps[0], IBV_QPS_RESET);
-	qp_force(&link->qps[1], IBV_QPS_RESET);
-	connect_link(link);
+	complete_pair(pair);
+	qp_force(&pair->qps[0], IBV_QPS_RESET);
+	qp_force(&pair->qps[1], IBV_QPS_RESET);
+	connect_randomly(pair);
 }
 
-static void step_fault(struct flow *flow)
+void recover(struct stream *stream)
+{
+	expect_state(stream->from, IBV_QPS_ERR);
+	if (one_in(2))
+		step_reconnect(stream);
+	else
+		step_destroy(stream);
+}
+
+static void step_fault(struct stream *stream)
 {
 	if (transport != RC && transport != XRC)
 		return;
-	settle_link(flow->link);
-	post_burst(flow, true);
-	settle(flow);
-	expect_state(flow->from, IBV_QPS_ERR);
-	if (one_in(2))
-		step_reconnect(flow);
-	else
-		step_destroy(flow);
+	complete_pair(stream->pair);
+	post_burst(stream, true);
+	complete_stream(stream);
+	recover(stream);
 }
 
-static void drop_window(struct flow *flow)
+static void drop_window(struct stream *stream)
 {
-	destroy_if_any(flow->to, flow->window);
-	flow->window = NULL;
-	flow->stale_rkey = flow->rkey;
+	destroy_if_any(stream->to, stream->window);
+	stream->window = NULL;
+	stream->stale_rkey = stream->rkey;
 }
 
-static void step_register(struct flow *flow)
+static void step_register(struct stream *stream)
 {
-	settle(flow);
-	drop_window(flow);
-	destroy_if_any(flow->from, flow->local.real.mr);
-	destroy_if_any(flow->to, flow->remote.real.mr);
-	register_flow(flow);
+	complete_stream(stream);
+	drop_window(stream);
+	destroy_if_any(stream->from, stream->local.real.mr);
+	destroy_if_any(stream->to, stream->remote.real.mr);
+	register_stream(stream);
 }
 
 static REMOTE(struct buffer, reregister, struct buffer, region)
 {
 	/* The rights and the range stay as they are; a device that cannot do it changes nothing. */
 	if (ibv_rereg_mr(region.mr, IBV_REREG_MR_CHANGE_PD, end->pd, NULL, 0, 0))
-		CHECK(is_unsupported(errno));
+		MUST(is_unsupported(errno));
 	return through(region, region.mr, region.address);
 }
 
-static void step_reregister(struct flow *flow)
+static void step_reregister(struct stream *stream)
 {
-	settle(flow);
-	drop_window(flow);
-	flow->remote.real = reregister(end_of(*flow->to), flow->remote.real);
-	flow->rkey = flow->remote.real.rkey;
+	complete_stream(stream);
+	drop_window(stream);
+	stream->remote.real = reregister(end_of(*stream->to), stream->remote.real);
+	stream->rkey = stream->remote.real.rkey;
 }
 
-static REMOTE(struct ibv_mw *, window_new, enum ibv_mw_type, type)
+REMOTE(struct ibv_mw *, window_new, enum ibv_mw_type, type)
 {
 	return KEEP(ibv_alloc_mw(end->pd, type));
 }
@@ -198,33 +213,38 @@ static REMOTE(uint32_t, bind_window, struct ibv_qp *, qp, struct ibv_mw *, windo
 	return window->rkey;
 }
 
-/* The responder binds a window, on the send queue of this flow. */
-static struct flow *opposite_of(struct flow *flow)
+struct stream *opposite_of(struct stream *stream)
 {
-	return &flow->link->flows[flow == flow->link->flows];
+	return &stream->pair->streams[stream == stream->pair->streams];
 }
 
-static void step_window(struct flow *flow)
+uint32_t bind_at_responder(struct stream *stream, struct ibv_mw *window, struct buffer region)
 {
-	struct flow *opposite = opposite_of(flow);
-	struct buffer region = flow->remote.real;
+	struct stream *opposite = opposite_of(stream);
 	struct ibv_mw_bind bind = {
+		.wr_id = predict(opposite, &opposite->sends,
+				 (struct expected){ .opcode = IBV_WC_BIND_MW }),
 		.send_flags = IBV_SEND_SIGNALED,
 		.bind_info = { region.mr, region.address, region.length,
 			       full_access() & ~IBV_ACCESS_LOCAL_WRITE },
 	};
+	uint32_t rkey = bind_window(end_of(region), stream->to->ibv, window, bind);
 
-	if (transport != RC || !flow->bindable || !device_has(IBV_DEVICE_MEM_WINDOW))
-		return;
-	settle_link(flow->link);
-	if (flow->window)
-		flow->stale_rkey = flow->rkey;
-	else
-		flow->window = window_new(end_of(region), IBV_MW_TYPE_1);
-	bind.wr_id = owe(opposite, &opposite->sends, (struct expected){ .opcode = IBV_WC_BIND_MW });
-	flow->rkey = bind_window(end_of(region), flow->to->ibv, flow->window, bind);
 	opposite->busy = true;
-	settle(opposite);
+	complete_stream(opposite);
+	return rkey;
+}
+
+static void step_window(struct stream *stream)
+{
+	if (transport != RC || !stream->bindable || !device_has(IBV_DEVICE_MEM_WINDOW))
+		return;
+	complete_pair(stream->pair);
+	if (stream->window)
+		stream->stale_rkey = stream->rkey;
+	else
+		stream->window = window_new(end_of(*stream->to), IBV_MW_TYPE_1);
+	stream->rkey = bind_at_responder(stream, stream->window, stream->remote.real);
 }
 
 static REMOTE(uint32_t, next_key, struct ibv_mw *, window)
@@ -232,42 +252,42 @@ static REMOTE(uint32_t, next_key, struct ibv_mw *, window)
 	return ibv_inc_rkey(window->rkey);
 }
 
-static void perform_locally(struct flow *flow, struct work work, enum ibv_wc_opcode opcode)
+static void perform_locally(struct stream *stream, struct work work, enum ibv_wc_opcode opcode)
 {
-	struct qp plain = *flow->from;
+	struct qp plain = *stream->from;
 
 	plain.post_wr = false;
-	work.wr.wr_id = owe(flow, &flow->sends, (struct expected){ .opcode = opcode });
+	work.wr.wr_id = predict(stream, &stream->sends, (struct expected){ .opcode = opcode });
 	post(&plain, work);
-	flow->busy = true;
-	settle(flow);
+	stream->busy = true;
+	complete_stream(stream);
 }
 
 /* One of type 2 serves a burst. Later faults try its key after the invalidation. */
-static void step_brief_window(struct flow *flow)
+static void step_brief_window(struct stream *stream)
 {
-	struct buffer region = flow->remote.real;
+	struct buffer region = stream->remote.real;
 	struct work work = send_of(0, slice(region, 0, 0));
 
-	if (transport != RC || !flow->bindable || !device_has(IBV_DEVICE_MEM_WINDOW_TYPE_2B))
+	if (transport != RC || !stream->bindable || !device_has(IBV_DEVICE_MEM_WINDOW_TYPE_2B))
 		return;
-	settle_link(flow->link);
-	drop_window(flow);
-	flow->window = window_new(end_of(region), IBV_MW_TYPE_2);
+	complete_pair(stream->pair);
+	drop_window(stream);
+	stream->window = window_new(end_of(region), IBV_MW_TYPE_2);
 	work.wr.opcode = IBV_WR_BIND_MW;
-	work.wr.bind_mw.mw = flow->window;
-	work.wr.bind_mw.rkey = flow->rkey = next_key(end_of(region), flow->window);
+	work.wr.bind_mw.mw = stream->window;
+	work.wr.bind_mw.rkey = stream->rkey = next_key(end_of(region), stream->window);
 	work.wr.bind_mw.bind_info =
 		(struct ibv_mw_bind_info){ region.mr, region.address, region.length,
 					   full_access() & ~IBV_ACCESS_LOCAL_WRITE };
-	perform_locally(opposite_of(flow), work, IBV_WC_BIND_MW);
-	step_burst(flow);
-	settle(flow);
+	perform_locally(opposite_of(stream), work, IBV_WC_BIND_MW);
+	step_burst(stream);
+	complete_stream(stream);
 	work.wr.opcode = IBV_WR_LOCAL_INV;
-	work.wr.invalidate_rkey = flow->rkey;
-	perform_locally(opposite_of(flow), work, IBV_WC_LOCAL_INV);
-	drop_window(flow);
-	flow->rkey = region.rkey;
+	work.wr.invalidate_rkey = stream->rkey;
+	perform_locally(opposite_of(stream), work, IBV_WC_LOCAL_INV);
+	drop_window(stream);
+	stream->rkey = region.rkey;
 }
 
 static REMOTE(struct ibv_dm *, device_memory_new, size_t, length)
@@ -283,7 +303,7 @@ static REMOTE(struct buffer, register_device_memory, struct ibv_dm *, dm, size_t
 	return through((struct buffer){ .length = length }, mr, 0);
 }
 
-static void step_device_memory(struct flow *flow)
+static void step_device_memory(struct stream *stream)
 {
 	size_t length = 1 + below(HALF / 2);
 	struct buffer region;
@@ -291,21 +311,21 @@ static void step_device_memory(struct flow *flow)
 
 	if ((transport != RC && transport != XRC) || !extended_attributes().max_dm_size)
 		return;
-	settle(flow);
-	dm = device_memory_new(end_of(*flow->to), length);
-	region = register_device_memory(end_of(*flow->to), dm, length);
-	post_round_trip(flow, region);
-	settle(flow);
-	destroy_if_any(flow->to, region.mr);
-	destroy_if_any(flow->to, dm);
+	complete_stream(stream);
+	dm = device_memory_new(end_of(*stream->to), length);
+	region = register_device_memory(end_of(*stream->to), dm, length);
+	post_round_trip(stream, region);
+	complete_stream(stream);
+	destroy_if_any(stream->to, region.mr);
+	destroy_if_any(stream->to, dm);
 }
 
-static void step_drain(struct flow *flow)
+static void step_drain(struct stream *stream)
 {
-	settle(flow);
-	qp_force(flow->from, IBV_QPS_SQD);
-	post_burst(flow, false);
-	qp_force(flow->from, IBV_QPS_RTS);
+	complete_stream(stream);
+	qp_force(stream->from, IBV_QPS_SQD);
+	post_burst(stream, false);
+	qp_force(stream->from, IBV_QPS_RTS);
 }
 
 static REMOTE(int, resize_cq, struct ibv_cq *, cq, int, size)
@@ -319,9 +339,9 @@ static REMOTE(int, resize_srq, struct ibv_srq *, srq, uint32_t, size)
 }
 
 /* Traffic may be under way. */
-static void step_resize(struct flow *flow)
+static void step_resize(struct stream *stream)
 {
-	const struct qp *qp = flow->to;
+	const struct qp *qp = stream->to;
 
 	if (qp->srq && device_has(IBV_DEVICE_SRQ_RESIZE) && one_in(2))
 		OK(resize_srq(end_of(*qp), qp->srq, BURST + below(100)));
@@ -336,27 +356,70 @@ static REMOTE(int, take_events, int, most)
 
 	set_nonblocking(end->context->async_fd);
 	while (most-- && !ibv_get_async_event(end->context, &event)) {
-		CHECK(event.event_type != IBV_EVENT_CQ_ERR &&
-		      event.event_type != IBV_EVENT_DEVICE_FATAL);
+		MUST(event.event_type != IBV_EVENT_CQ_ERR &&
+		     event.event_type != IBV_EVENT_DEVICE_FATAL);
 		ibv_ack_async_event(&event);
 	}
 	return 0;
 }
 
-static void step_inspect(struct flow *flow)
+static void step_inspect(struct stream *stream)
 {
-	take_events(end_of(*flow->to), 1 + below(8));
-	EQUAL(qp_query(flow->from).qp_state, IBV_QPS_RTS);
+	take_events(end_of(*stream->to), 1 + below(8));
+	EQUAL(qp_query(stream->from).qp_state, IBV_QPS_RTS);
+}
+
+static REMOTE(struct walker_cq, cq_with_channel, struct plan, how)
+{
+	struct ibv_comp_channel *channel = KEEP(ibv_create_comp_channel(end->context));
+
+	how.comp_vector %= end->context->num_comp_vectors;
+	return (struct walker_cq){ channel, cq_new(end, how, channel), how.cq_parent_domain };
+}
+
+static void create_cq(int side, int index)
+{
+	plan_reset();
+	plan.cq_size = SMALLEST_CQ;
+	plan.comp_vector = one_in(3) ? below(8) : 0;
+	plan.cq_parent_domain = one_in(4) ? walker->ends[side].thread_domain : NULL;
+	walker->ends[side].cqs[index] = cq_with_channel(&ends[side], plan);
+}
+
+static bool uses_cq(const struct qp *qp, int side, const struct ibv_cq *cq)
+{
+	return qp->side == side && (qp->send_cq == cq || qp->recv_cq == cq);
+}
+
+/* The pairs that do not use it may have traffic under way. */
+static void step_replace_cq(struct stream *stream)
+{
+	int side = stream->to->side, index = below(CQS);
+	struct walker_cq old = walker->ends[side].cqs[index];
+
+	for (struct pair *pair = walker->pairs; pair < walker->pairs + PAIRS; pair++)
+		if (pair->transport &&
+		    (uses_cq(&pair->qps[0], side, old.cq) || uses_cq(&pair->qps[1], side, old.cq)))
+			destroy_pair(pair);
+	expect_nothing(&ends[side], old.cq);
+	OK(try_destroy(&ends[side], old.cq));
+	OK(try_destroy(&ends[side], old.channel));
+	create_cq(side, index);
+}
+
+static void step_exchange(struct stream *stream)
+{
+	exchange_walker();
 }
 
 static const struct step {
 	const char *name;
-	void (*take)(struct flow *flow);
+	void (*take)(struct stream *stream);
 	size_t weight;
 	bool needs_strict_device;
 } steps[] = {
 	{ "burst", step_burst, 120, false },
-	{ "settle", settle, 20, false },
+	{ "complete", complete_stream, 20, false },
 	{ "fault", step_fault, 5, true },
 	{ "drain", step_drain, 3, true },
 	{ "register", step_register, 5, false },
@@ -368,6 +431,13 @@ static const struct step {
 	{ "destroy", step_destroy, 3, false },
 	{ "type 2 window", step_brief_window, 3, true },
 	{ "device memory", step_device_memory, 3, false },
+	{ "replace CQ", step_replace_cq, 1, false },
+	{ "exchange", step_exchange, 3, false },
+	{ "two threads", step_two_threads, 12, false },
+	{ "shared region", step_shared_region, 12, false },
+	{ "replace shared region", step_replace_shared_region, 4, false },
+	{ "write stream", step_write_stream, 20, true },
+	{ "interrupt", step_interrupt, 40, true },
 };
 
 static const struct step *choose_step(void)
@@ -377,46 +447,82 @@ static const struct step *choose_step(void)
 
 	for (const struct step *step = steps; step < steps + ARRAY_SIZE(steps); step++)
 		if ((!lenient || !step->needs_strict_device) &&
+		    (injecting || step->take != step_interrupt) &&
 		    below(total += step->weight) < step->weight)
 			chosen = step;
 	return chosen;
 }
 
-void walker_step(void)
+static void take_step(struct pair *pair, const struct step *step)
 {
-	struct link *link = &walker->links[below(LINKS)];
-	const struct step *step = choose_step();
-
-	note("walker %d, step %zu: %s", lane, ++walker->tally.steps,
-	     link->transport ? step->name : "create");
-	transport = link->transport;
+	note("walker %d, step %zu: %s", walker->number, ++walker->totals.steps,
+	     pair->transport ? step->name : "create");
+	transport = pair->transport;
 	if (transport)
-		step->take(&link->flows[below(link->flow_count)]);
+		step->take(&pair->streams[below(pair->stream_count)]);
 	else
-		create_link(link);
+		create_pair(pair);
 }
 
-static REMOTE(struct station, station_new, struct plan, how)
+/*
+ * Faults strike a whole context, so the step that injects them runs alone. Other walkers' reliable
+ * traffic is under way meanwhile, and must come through. What could be lost ends within its step.
+ */
+static void take_step_among_faults(struct pair *pair, const struct step *step)
 {
-	struct ibv_comp_channel *channel = KEEP(ibv_create_comp_channel(end->context));
+	static pthread_rwlock_t steps_lock = PTHREAD_RWLOCK_INITIALIZER;
+	static pthread_mutex_t arrival_order = PTHREAD_MUTEX_INITIALIZER;
 
-	return (struct station){ channel, cq_new(end, how, channel) };
+	pthread_mutex_lock(&arrival_order);
+	if (step->take == step_interrupt)
+		pthread_rwlock_wrlock(&steps_lock);
+	else
+		pthread_rwlock_rdlock(&steps_lock);
+	pthread_mutex_unlock(&arrival_order);
+	take_step(pair, step);
+	if (step->take != step_exchange && (pair->transport == UC || pair->transport == UD))
+		complete_pair(pair);
+	pthread_rwlock_unlock(&steps_lock);
+}
+
+void walker_step(void)
+{
+	struct pair *pair = &walker->pairs[below(PAIRS)];
+
+	(injecting ? take_step_among_faults : take_step)(pair, choose_step());
+}
+
+static REMOTE(struct ibv_pd *, thread_domain_new, struct ibv_pd *, pd)
+{
+	struct ibv_td *td = ibv_alloc_td(end->context, &(struct ibv_td_init_attr){ 0 });
+	struct ibv_parent_domain_init_attr attr = { .pd = pd, .td = td };
+
+	if (!td && is_unsupported(errno))
+		return NULL;
+	KEEP(td);
+	return keep(OBJECT_PARENT_DOMAIN, MUST(ibv_alloc_parent_domain(end->context, &attr)));
 }
 
 void walker_start(void)
 {
-	plan_reset();
-	plan.cq_size = SMALLEST_CQ;
-	for (int side = 0; side < end_count; side++)
-		walker->stations[side] = station_new(&ends[side], plan);
+	for (int side = 0; side < end_count; side++) {
+		struct end *end = &ends[side];
+
+		plan_reset();
+		walker->ends[side].srq = srq_new(end, plan, end->pd, NULL, NULL);
+		walker->ends[side].thread_domain = thread_domain_new(end, end->pd);
+		for (int i = 0; i < CQS; i++)
+			create_cq(side, i);
+	}
 }
 
 void walker_finish(void)
 {
-	note("walker %d, finishing", lane);
-	for (int i = 0; i < LINKS; i++)
-		if (walker->links[i].transport)
-			destroy_link(&walker->links[i]);
+	note("walker %d, finishing", walker->number);
+	for (int i = 0; i < PAIRS; i++)
+		if (walker->pairs[i].transport)
+			destroy_pair(&walker->pairs[i]);
 	for (int side = 0; side < end_count; side++)
-		expect_nothing(&ends[side], walker->stations[side].cq);
+		for (int i = 0; i < CQS; i++)
+			expect_nothing(&ends[side], walker->ends[side].cqs[i].cq);
 }

@@ -6,14 +6,20 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(harness ${PROJECT_SOURCE_DIR}/tests/conformance/harness)
 
-add_library(wire_roce STATIC ${PROJECT_SOURCE_DIR}/providers/soft/wire/roce.c)
+file(GLOB format CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/providers/soft/format/*.c)
+add_library(wire_roce STATIC ${format})
 target_link_libraries(wire_roce PUBLIC ibverbs PkgConfig::DEFLATE)
 add_executable(wire_relay relay.c)
 target_link_libraries(wire_relay PRIVATE wire_roce)
 add_executable(wire_packets packets.c)
 target_link_libraries(wire_packets PRIVATE wire_roce PkgConfig::CMOCKA)
-add_executable(wire_suite harm.c host.c ${harness}/known.c ${harness}/main.c ${harness}/schedule.c)
+add_executable(wire_suite card.c faults.c host.c impaired.c narrow.c
+	${harness}/known.c ${harness}/main.c ${harness}/schedule.c)
 target_link_libraries(wire_suite PRIVATE conformance_harness wire_roce)
+# bench/wire runs this too. The provider must find its setsockopt().
+add_executable(wire_cluster cluster.c)
+target_link_libraries(wire_cluster PRIVATE soft_rig)
+set_target_properties(wire_cluster PROPERTIES ENABLE_EXPORTS ON)
 
 add_test(NAME wire.packets COMMAND wire_packets ${here}/rxe-packets.txt)
 set_tests_properties(wire.packets PROPERTIES LABELS "wire;quick;sanitize" TIMEOUT 60)
@@ -29,16 +35,28 @@ function(add_wire_test name)
 		COMMAND env ANYVERBS_SOFT=on ${test_COMMAND})
 endfunction()
 
-# Neither multicast nor XRC leaves the host.
-set(conformance $<TARGET_FILE:conformance> --jobs 3 !*multicast* !*/xrc !xrc.*)
+set(conformance $<TARGET_FILE:conformance> --jobs 3)
 add_wire_test(conformance LABELS sanitize COMMAND ${here}/over-veth 9000 ${conformance})
 add_wire_test(conformance.ipv6 LABELS tsan COMMAND ${here}/over-veth 1500 ${conformance}
 	-g 1 --post wr --poll ex --cm 2001:db8::2 send.* rdma.* datagram.*)
+add_wire_test(lanes LABELS sanitize tsan COMMAND env ANYVERBS_SOFT_LANES=random
+	${here}/over-veth 9000 ${conformance} threads.* send.*/rc rdma.*/rc datagram.*)
 add_wire_test(host LABELS quick sanitize
 	COMMAND ${here}/over-veth 1500 $<TARGET_FILE:wire_suite> host.*)
-add_wire_test(loss COMMAND ${here}/over-relay "50 10 10 10 0" --patience 100000 harm.a_*)
-add_wire_test(forgery LABELS sanitize COMMAND ${here}/over-relay "0 20 20 0 100" harm.forged*)
-foreach(script programs capture mpi)
+add_wire_test(card LABELS quick sanitize
+	COMMAND ${here}/over-veth 1500 $<TARGET_FILE:wire_suite> card.*)
+add_wire_test(faults LABELS diagnose sanitize
+	COMMAND ${here}/over-veth 1500 $<TARGET_FILE:wire_suite> faults.*)
+add_wire_test(faults.local LABELS diagnose quick sanitize
+	COMMAND $<TARGET_FILE:wire_suite> -d soft0 --far process faults.* !faults.no_ack_enters*)
+set(cluster $<TARGET_FILE:wire_cluster>)
+add_wire_test(incast.write COMMAND ${here}/over-bridge 9 1500 ${cluster} write 256 1)
+add_wire_test(incast.read COMMAND ${here}/over-bridge 9 9000 ${cluster} read 256 1)
+add_wire_test(neighbours LABELS sanitize COMMAND ${here}/over-bridge 2 1500 ${cluster} neighbours)
+add_wire_test(xrc LABELS sanitize tsan COMMAND ${here}/over-bridge 2 1500 ${cluster} xrc)
+add_wire_test(loss COMMAND ${here}/over-relay "50 10 10 10 0" --patience 100000 impaired.a_*)
+add_wire_test(forgery LABELS sanitize COMMAND ${here}/over-relay "0 20 20 0 100" impaired.forged*)
+foreach(script programs capture mpi narrow-path)
 	add_wire_test(${script} COMMAND ${here}/${script})
 endforeach()
 

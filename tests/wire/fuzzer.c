@@ -2,16 +2,14 @@
 /* libFuzzer's target. Whatever a parser accepts must mean the same when it is written again. */
 #include <stdlib.h>
 
-#include "librdmacm/soft/mad.h"
-#include "providers/soft/wire/roce.h"
+#include "librdmacm/mad.h"
+#include "providers/soft/format/roce_packet.h"
+
+/* libFuzzer keeps the input that led to a signal. */
+#define MUST_FAILED(file, line, text) abort()
+#include "tests/harness/must.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
-
-static void require(bool condition)
-{
-	if (!condition)
-		abort();
-}
 
 static void try_message(const uint8_t *bytes)
 {
@@ -21,45 +19,48 @@ static void try_message(const uint8_t *bytes)
 
 	if (!mad_decode(bytes, &message))
 		return;
-	require(mad_private_size(message.kind) <= sizeof(message.private_data));
+	MUST(mad_private_size(message.kind) <= sizeof(message.private_data));
 	if (mad_get_addresses(&message, &source, &destination))
-		require(address_size(&source) && address_size(&destination));
+		MUST(address_size(&source) && address_size(&destination));
 	mad_encode(&message, once);
-	require(mad_decode(once, &message));
+	MUST(mad_decode(once, &message));
 	mad_encode(&message, twice);
-	require(!memcmp(once, twice, MAD_SIZE));
+	MUST(!memcmp(once, twice, MAD_SIZE));
 }
 
-static void try_frame(const struct frame *frame, const uint8_t *bytes, size_t size)
+static void try_packet(const struct roce_packet *packet, const uint8_t *bytes, size_t size)
 {
-	static const struct envelope envelope = { .source.raw = { [10] = 0xff, 0xff },
-						  .destination.raw = { [10] = 0xff, 0xff } };
+	static const struct ip_udp ip = { .source.raw = { [10] = 0xff, 0xff },
+					  .destination.raw = { [10] = 0xff, 0xff } };
 	uint8_t *copy = malloc(size);
-	struct frame again;
+	struct roce_packet again;
 
-	require(copy && frame->length <= MOST_PAYLOAD && frame_size(frame) == size);
-	require(frame->payload > bytes &&
-		frame->payload + frame->length + ICRC_BYTES <= bytes + size);
-	memcpy(frame_write(frame, copy), frame->payload, frame->length);
-	icrc_seal(&envelope, frame->psn, copy, size);
-	require(icrc_check(&envelope, 0, copy, size) == (uint16_t)frame->psn);
-	require(frame_read(&again, copy, size));
-	require(again.opcode == frame->opcode && again.flags == frame->flags &&
-		again.psn == frame->psn && again.qp_num == frame->qp_num &&
-		again.address == frame->address && again.rkey == frame->rkey &&
-		again.total == frame->total && again.immediate == frame->immediate &&
-		again.operands[0] == frame->operands[0] && again.length == frame->length);
+	MUST(copy && packet->length <= ROCE_MAX_PAYLOAD && roce_packet_size(packet) == size);
+	MUST(packet->payload > bytes &&
+	     packet->payload + packet->length + ICRC_BYTES <= bytes + size);
+	memcpy(roce_packet_write(packet, copy), packet->payload, packet->length);
+	icrc_write(&ip, packet->psn, copy, size);
+	MUST(icrc_check(&ip, 0, copy, size) == (uint16_t)packet->psn);
+	MUST(roce_packet_read(&again, copy, size));
+	MUST(again.opcode == packet->opcode && again.flags == packet->flags &&
+	     again.psn == packet->psn && again.qp_num == packet->qp_num &&
+	     again.address == packet->address && again.rkey == packet->rkey &&
+	     again.dma_length == packet->dma_length && again.immediate == packet->immediate &&
+	     again.srq_num == packet->srq_num && again.mtu == packet->mtu &&
+	     again.becn == packet->becn && again.operands[0] == packet->operands[0] &&
+	     again.length == packet->length);
 	free(copy);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct frame frame;
+	struct roce_packet packet;
 
-	if (!frame_read(&frame, (uint8_t *)data, size))
+	/* We never write a CNP. */
+	if (!roce_packet_read(&packet, (uint8_t *)data, size) || packet.opcode == OPCODE_CNP)
 		return 0;
-	try_frame(&frame, data, size);
-	if (frame.length == MAD_SIZE)
-		try_message(frame.payload);
+	try_packet(&packet, data, size);
+	if (packet.length == MAD_SIZE)
+		try_message(packet.payload);
 	return 0;
 }

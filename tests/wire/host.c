@@ -8,7 +8,7 @@
 
 /* The harness has a function of this name too. */
 #define mtu_bytes bytes_of_mtu
-#include "providers/soft/wire/roce.h"
+#include "providers/soft/format/roce_packet.h"
 #undef mtu_bytes
 #include "tests/conformance/harness/suite.h"
 
@@ -22,7 +22,7 @@ static struct ibv_ah *address_far_end(void)
 {
 	struct ibv_ah_attr path = path_between(near, far);
 
-	return ibv_create_ah(MADE(ibv_alloc_pd(context_open())), &path);
+	return ibv_create_ah(MUST(ibv_alloc_pd(context_open())), &path);
 }
 
 static int udp_socket(const char *address, uint16_t port)
@@ -42,21 +42,21 @@ TEST(listens_only_once_another_host_is_addressed, RC)
 
 	qp_connect(&a, &b);
 	expect_delivery(&a, &b);
-	CHECK(!is_listening());
-	ah = MADE(address_far_end());
-	CHECK(is_listening());
+	MUST(!is_listening());
+	ah = MUST(address_far_end());
+	MUST(is_listening());
 	OK(ibv_close_device(ah->context));
 	AWAIT(!is_listening());
 	setenv("ANYVERBS_NET", "listen", 1);
 	context_open();
-	CHECK(is_listening());
+	MUST(is_listening());
 }
 
 TEST(the_network_can_be_forbidden, RC)
 {
 	setenv("ANYVERBS_NET", "off", 1);
 	REFUSED_NULL(address_far_end(), ENETUNREACH, "ANYVERBS_NET");
-	CHECK(!is_listening());
+	MUST(!is_listening());
 	setenv("ANYVERBS_NET", "maybe", 1);
 	REFUSED_NULL(ibv_open_device(near->context->device), EINVAL, "on, off or listen");
 }
@@ -69,13 +69,13 @@ TEST(no_route_is_explained, RC)
 	REFUSED_NULL(ibv_create_ah(near->pd, &path), ENETUNREACH, "no route");
 }
 
-TEST(a_stranger_on_the_port_is_explained, RC)
+TEST(another_program_on_the_port_is_explained, RC)
 {
 	int fd = udp_socket("0.0.0.0", ROCE_PORT);
 
 	REFUSED_NULL(address_far_end(), EADDRINUSE, "rxe");
 	close(fd);
-	MADE(address_far_end());
+	MUST(address_far_end());
 }
 
 /* A process that takes a share of the port as @user, and then sleeps. 0 if it cannot be @user. */
@@ -109,7 +109,7 @@ static pid_t member_new(uid_t user)
 
 static void member_kill(pid_t pid)
 {
-	CHECK(pid > 0);
+	MUST(pid > 0);
 	OK(kill(pid, SIGKILL));
 	EQUAL(waitpid(pid, NULL, 0), pid);
 }
@@ -121,13 +121,13 @@ TEST(another_user_on_the_port_is_explained, RC)
 	need("a-second-user", other);
 	REFUSED_NULL(address_far_end(), EADDRINUSE, "user 65534");
 	member_kill(other);
-	MADE(address_far_end());
+	MUST(address_far_end());
 }
 
 /* Datagrams are not sent again, so one that was steered wrongly would be missed. */
 TEST(any_member_may_be_killed, UD)
 {
-	pid_t first = member_new(getuid()), second = member_new(getuid()), last, heir;
+	pid_t first = member_new(getuid()), second = member_new(getuid()), last, successor;
 	struct qp a, b;
 
 	connect_pair(&a, &b);
@@ -137,28 +137,28 @@ TEST(any_member_may_be_killed, UD)
 	expect_delivery(&b, &a);
 	/* One that is stopped lets nobody in, but another does. */
 	OK(kill(second, SIGSTOP));
-	heir = member_new(getuid());
+	successor = member_new(getuid());
 	expect_delivery(&b, &a);
 	member_kill(second);
 	member_kill(last);
 	expect_delivery(&b, &a);
-	member_kill(heir);
+	member_kill(successor);
 	expect_delivery(&b, &a);
 }
 
-/* Sends @frame to the near end from an address of its own host, less @cut bytes. */
-static void inject(const char *from, const struct frame *frame, size_t cut)
+/* Sends @packet to the near end from an address of its own host, less @cut bytes. */
+static void inject(const char *from, const struct roce_packet *packet, size_t cut)
 {
 	struct sockaddr_in to = { AF_INET, htons(ROCE_PORT), { 0 }, { 0 } };
-	struct envelope envelope = { near->gid, near->gid, .source_port = 50000 };
-	int fd = udp_socket(from, envelope.source_port);
-	size_t size = frame_size(frame);
+	struct ip_udp ip = { near->gid, near->gid, .source_port = 50000 };
+	int fd = udp_socket(from, ip.source_port);
+	size_t size = roce_packet_size(packet);
 	uint8_t bytes[64];
 
-	inet_pton(AF_INET, from, &envelope.source.raw[12]);
+	inet_pton(AF_INET, from, &ip.source.raw[12]);
 	memcpy(&to.sin_addr, &near->gid.raw[12], 4);
-	memset(frame_write(frame, bytes), 1, frame->length);
-	icrc_seal(&envelope, 0, bytes, size);
+	memset(roce_packet_write(packet, bytes), 1, packet->length);
+	icrc_write(&ip, 0, bytes, size);
 	EQUAL(sendto(fd, bytes, size - cut, 0, (struct sockaddr *)&to, sizeof(to)), size - cut);
 	close(fd);
 }
@@ -166,21 +166,21 @@ static void inject(const char *from, const struct frame *frame, size_t cut)
 /* The first is the control: such packets are good enough for a QP that takes anybody's. */
 TEST(only_the_peer_is_heard, UD | RC)
 {
-	struct frame frame = { .transport = qp_type(),
-			       .opcode = IBV_WR_SEND,
-			       .flags = PACKET_WHOLE,
-			       .psn = plan.recv_psn,
-			       .qkey = QKEY,
-			       .length = 8 };
+	struct roce_packet packet = { .transport = qp_type(),
+				      .opcode = IBV_WR_SEND,
+				      .flags = PACKET_ONLY,
+				      .psn = plan.recv_psn,
+				      .qkey = QKEY,
+				      .length = 8 };
 	struct qp a, b;
 
 	connect_pair(&a, &b);
 	post_recv(&a, 1, inbox_new(near, 8));
-	frame.qp_num = a.number;
-	for (size_t cut = 1; cut <= frame_size(&frame); cut++)
-		inject("198.51.100.1", &frame, cut);
+	packet.qp_num = a.number;
+	for (size_t cut = 1; cut <= roce_packet_size(&packet); cut++)
+		inject("198.51.100.1", &packet, cut);
 	expect_nothing(near, a.recv_cq);
-	inject("198.51.100.1", &frame, 0);
+	inject("198.51.100.1", &packet, 0);
 	if (transport == RC) {
 		expect_nothing(near, a.recv_cq);
 		succeed(&b, send_of(1, buffer_filled(far, 8, 1)));

@@ -5,51 +5,50 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "providers/soft/wire/roce.h"
+#include "providers/soft/format/roce_packet.h"
 
 #include <cmocka.h>
 
 static struct sample {
-	uint8_t ip[400];
+	uint8_t bytes[400];
 	uint8_t *roce;
 	size_t size;
-	struct envelope envelope;
+	struct ip_udp ip;
 	uint16_t id;
 } samples[6];
 
 static void describe(struct sample *sample, size_t size)
 {
-	struct envelope *envelope = &sample->envelope;
-	const uint8_t *ip = sample->ip;
-	bool ipv4 = ip[0] >> 4 == 4;
+	struct ip_udp *ip = &sample->ip;
+	const uint8_t *bytes = sample->bytes;
+	bool ipv4 = bytes[0] >> 4 == 4;
 
-	sample->roce = sample->ip + (ipv4 ? 20 : 40) + 8;
-	sample->size = ip + size - sample->roce;
-	envelope->source_port = sample->roce[-8] << 8 | sample->roce[-7];
-	envelope->hop_limit = ip[ipv4 ? 8 : 7];
+	sample->roce = sample->bytes + (ipv4 ? 20 : 40) + 8;
+	sample->size = bytes + size - sample->roce;
+	ip->source_port = sample->roce[-8] << 8 | sample->roce[-7];
+	ip->hop_limit = bytes[ipv4 ? 8 : 7];
 	if (ipv4) {
-		envelope->source = envelope->destination =
-			(union ibv_gid){ .raw = { [10] = 0xff, 0xff } };
-		memcpy(&envelope->source.raw[12], ip + 12, 4);
-		memcpy(&envelope->destination.raw[12], ip + 16, 4);
-		sample->id = ip[4] << 8 | ip[5];
+		ip->source = ip->destination = (union ibv_gid){ .raw = { [10] = 0xff, 0xff } };
+		memcpy(&ip->source.raw[12], bytes + 12, 4);
+		memcpy(&ip->destination.raw[12], bytes + 16, 4);
+		sample->id = bytes[4] << 8 | bytes[5];
 	} else {
-		memcpy(&envelope->source, ip + 8, 16);
-		memcpy(&envelope->destination, ip + 24, 16);
+		memcpy(&ip->source, bytes + 8, 16);
+		memcpy(&ip->destination, bytes + 24, 16);
 	}
 }
 
 static bool load(const char *name)
 {
 	FILE *file = fopen(name, "r");
-	char line[2 * sizeof(samples->ip)];
+	char line[2 * sizeof(samples->bytes)];
 	int count = 0;
 
 	while (file && count < 6 && fgets(line, sizeof(line), file)) {
 		size_t size = strspn(line, "0123456789abcdef") / 2;
 
 		for (size_t i = 0; i < size; i++)
-			samples[count].ip[i] =
+			samples[count].bytes[i] =
 				strtol((char[]){ line[2 * i], line[2 * i + 1], 0 }, NULL, 16);
 		if (size)
 			describe(&samples[count++], size);
@@ -57,24 +56,24 @@ static bool load(const char *name)
 	return file && !fclose(file) && count == 6;
 }
 
-static struct frame frame_in(struct sample *sample)
+static struct roce_packet packet_in(struct sample *sample)
 {
-	struct frame frame;
+	struct roce_packet packet;
 
-	assert_true(frame_read(&frame, sample->roce, sample->size));
-	return frame;
+	assert_true(roce_packet_read(&packet, sample->roce, sample->size));
+	return packet;
 }
 
 static void fields_are_read(void **state)
 {
-	struct frame send = frame_in(&samples[0]), write = frame_in(&samples[1]);
-	struct frame ack = frame_in(&samples[2]), datagram = frame_in(&samples[3]);
+	struct roce_packet send = packet_in(&samples[0]), write = packet_in(&samples[1]);
+	struct roce_packet ack = packet_in(&samples[2]), datagram = packet_in(&samples[3]);
 
 	assert_true(send.opcode == IBV_WR_SEND && send.qp_num == 0x123 && send.psn == 500);
-	assert_true(send.wants_ack && send.length == 13 && send.payload[12] == 12);
+	assert_true(send.ack_request && send.length == 13 && send.payload[12] == 12);
 	assert_true(write.opcode == IBV_WR_RDMA_WRITE && write.address == 0x1122334455667788);
-	assert_true(write.rkey == 0xaabbccdd && write.total == 16 && write.length == 16);
-	assert_true(ack.opcode == FRAME_ACK && ack.syndrome == SYNDROME_ACK && ack.msn == 1);
+	assert_true(write.rkey == 0xaabbccdd && write.dma_length == 16 && write.length == 16);
+	assert_true(ack.opcode == OPCODE_ACK && ack.syndrome == AETH_ACK && ack.msn == 1);
 	assert_true(datagram.transport == IBV_QPT_UD && datagram.qkey == 0x11111111);
 	assert_true(datagram.source_qp == 0x2d && datagram.length == 10);
 }
@@ -82,21 +81,21 @@ static void fields_are_read(void **state)
 static void the_same_bytes_are_written(void **state)
 {
 	for (struct sample *sample = samples; sample < samples + 6; sample++) {
-		struct frame frame = frame_in(sample);
-		uint8_t bytes[sizeof(sample->ip)];
-		size_t front = envelope_write(&sample->envelope, sample->id, sample->size, bytes);
+		struct roce_packet packet = packet_in(sample);
+		uint8_t bytes[sizeof(sample->bytes)];
+		size_t front = ip_udp_write(&sample->ip, sample->id, sample->size, bytes);
 
-		assert_int_equal(frame_size(&frame), sample->size);
-		memcpy(frame_write(&frame, bytes + front), frame.payload, frame.length);
-		icrc_seal(&sample->envelope, sample->id, bytes + front, sample->size);
-		assert_memory_equal(bytes, sample->ip, front + sample->size);
+		assert_int_equal(roce_packet_size(&packet), sample->size);
+		memcpy(roce_packet_write(&packet, bytes + front), packet.payload, packet.length);
+		icrc_write(&sample->ip, sample->id, bytes + front, sample->size);
+		assert_memory_equal(bytes, sample->bytes, front + sample->size);
 	}
 }
 
 static void the_identification_is_recovered(void **state)
 {
 	for (struct sample *sample = samples; sample < samples + 6; sample++)
-		assert_int_equal(icrc_check(&sample->envelope, 0, sample->roce, sample->size),
+		assert_int_equal(icrc_check(&sample->ip, 0, sample->roce, sample->size),
 				 sample->id);
 }
 
@@ -106,9 +105,8 @@ static void a_flipped_bit_is_noticed(void **state)
 	for (struct sample *sample = samples; sample < samples + 6; sample++) {
 		for (size_t bit = 0; bit < 8 * sample->size; bit++) {
 			sample->roce[bit / 8] ^= 1 << bit % 8;
-			assert_int_equal(
-				icrc_check(&sample->envelope, 0, sample->roce, sample->size),
-				bit / 8 == 4 ? sample->id : -1);
+			assert_int_equal(icrc_check(&sample->ip, 0, sample->roce, sample->size),
+					 bit / 8 == 4 ? sample->id : -1);
 			sample->roce[bit / 8] ^= 1 << bit % 8;
 		}
 	}

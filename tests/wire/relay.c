@@ -22,15 +22,15 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "providers/soft/wire/roce.h"
+#include "providers/soft/format/roce_packet.h"
 
-enum harm {
+enum impairment {
 	LOSE,
 	REPEAT,
 	DELAY,
 	CORRUPT,
 	FORGE,
-	HARMS
+	IMPAIRMENTS
 };
 
 struct datagram {
@@ -39,7 +39,7 @@ struct datagram {
 	uint8_t roce[9000];
 };
 
-static long chances[HARMS], done[HARMS], packets, segments, wrong;
+static long chances[IMPAIRMENTS], done[IMPAIRMENTS], packets, segments, wrong;
 static volatile sig_atomic_t ended;
 
 static void end(int number)
@@ -58,11 +58,11 @@ static int tun_new(const char *name)
 	return fd;
 }
 
-static bool happens(enum harm harm)
+static bool happens(enum impairment impairment)
 {
-	bool now = random() % 1000 < chances[harm];
+	bool now = random() % 1000 < chances[impairment];
 
-	done[harm] += now;
+	done[impairment] += now;
 	return now;
 }
 
@@ -75,16 +75,16 @@ static void deliver(int fd, const struct datagram *datagram, ssize_t size)
 
 static void damage(struct datagram *datagram, size_t size)
 {
-	struct envelope envelope = { .source.raw = { [10] = 0xff, 0xff },
-				     .destination.raw = { [10] = 0xff, 0xff },
-				     .source_port = ntohs(datagram->udp.source) };
+	struct ip_udp ip = { .source.raw = { [10] = 0xff, 0xff },
+			     .destination.raw = { [10] = 0xff, 0xff },
+			     .source_port = ntohs(datagram->udp.source) };
 	uint16_t id = ntohs(datagram->ip.id);
 
-	memcpy(&envelope.source.raw[12], &datagram->ip.saddr, 4);
-	memcpy(&envelope.destination.raw[12], &datagram->ip.daddr, 4);
+	memcpy(&ip.source.raw[12], &datagram->ip.saddr, 4);
+	memcpy(&ip.destination.raw[12], &datagram->ip.daddr, 4);
 	packets++;
 	segments += id > 0;
-	wrong += icrc_check(&envelope, id, datagram->roce, size) != id ||
+	wrong += icrc_check(&ip, id, datagram->roce, size) != id ||
 		 ntohs(datagram->ip.frag_off) != IP_DF;
 	/* Without UDP's checksum, only the ICRC can tell. */
 	datagram->udp.check = 0;
@@ -92,7 +92,7 @@ static void damage(struct datagram *datagram, size_t size)
 		datagram->roce[random() % (size < 48 ? size : 48)] ^= 1 << random() % 8;
 		if (random() % 4 == 0)
 			datagram->roce[0] = (datagram->roce[0] & 0xe0) | random() % 32;
-		icrc_seal(&envelope, id, datagram->roce, size);
+		icrc_write(&ip, id, datagram->roce, size);
 	}
 	if (happens(CORRUPT))
 		datagram->roce[random() % size] ^= 1 << random() % 8;
@@ -130,9 +130,9 @@ int main(int argc, char **argv)
 	struct pollfd ends[2];
 	bool idle = false;
 
-	if (argc != 1 + HARMS)
+	if (argc != 1 + IMPAIRMENTS)
 		errx(2, "usage: relay LOSE REPEAT DELAY CORRUPT FORGE");
-	for (int i = 0; i < HARMS; i++)
+	for (int i = 0; i < IMPAIRMENTS; i++)
 		chances[i] = strtol(argv[1 + i], NULL, 10);
 	signal(SIGTERM, end);
 	ends[0] = (struct pollfd){ .fd = tun_new("left0"), .events = POLLIN };
@@ -146,7 +146,7 @@ int main(int argc, char **argv)
 	       "repeated %ld, delayed %ld, corrupted %ld, forged %ld\n",
 	       packets, segments, wrong, done[LOSE], done[REPEAT], done[DELAY], done[CORRUPT],
 	       done[FORGE]);
-	for (int i = 0; i < HARMS; i++)
+	for (int i = 0; i < IMPAIRMENTS; i++)
 		idle |= chances[i] && !done[i];
 	return idle || wrong || !packets;
 }

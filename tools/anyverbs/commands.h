@@ -9,10 +9,16 @@
 #define EXIT_USAGE 2
 
 int run_main(int argc, char **argv);
+int on_main(int argc, char **argv);
+int lend_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int top_main(int argc, char **argv);
 int fault_main(int argc, char **argv);
+int sweep_main(int argc, char **argv);
 
+struct setting;
+
+void fault_parse_or_exit(const char *text, struct setting *setting, int status);
 /* Adds @faults to those of programs that this one starts, or says why not and exits with @status.
  */
 void fault_pass_on(const char *faults, int status);

@@ -7,18 +7,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "providers/soft/directory.h"
+#include "providers/soft/abi/limits.h"
+#include "util/unix_socket.h"
 
 #include "contexts.h"
 
-#define PATIENCE_MS 3000
+#define TIMEOUT_MS 3000
 /* After one silence the wait is shorter, so that a frozen job does not cost that for each rank. */
-#define SHORT_PATIENCE_MS 200
+#define SHORT_TIMEOUT_MS 200
 
 static const char gone[] = "it has closed the device";
 static const char silent[] = "it does not answer";
@@ -42,20 +41,17 @@ static void *grown(void *array, size_t count, size_t size)
 }
 
 /* Returns a socket to that context, or -1 if this user has none of that number. */
-static int dial(uint32_t number, pid_t *pid)
+static int connect_to_context(uint32_t number, pid_t *pid)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	int name = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1, CONTROL_SOCKET,
-			    number);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	struct unix_address address = unix_address(CONTROL_SOCKET, number);
+	int fd = unix_connect(SOCK_SEQPACKET | SOCK_NONBLOCK, &address);
 	struct ucred owner;
-	socklen_t size = sizeof(owner);
 
-	if (fd < 0)
+	if (fd < 0 && fd != -ECONNREFUSED && fd != -EAGAIN && fd != -EPROTOTYPE)
 		err(EXIT_FAILURE, "cannot make a Unix socket");
-	if (connect(fd, (struct sockaddr *)&address,
-		    offsetof(struct sockaddr_un, sun_path) + 1 + name) ||
-	    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &size) || owner.uid != geteuid()) {
+	if (fd < 0)
+		return -1;
+	if (unix_peer_credentials(fd, &owner) || owner.uid != geteuid()) {
 		close(fd);
 		return -1;
 	}
@@ -79,7 +75,7 @@ static bool is_stopped(struct context *context)
 	end = strrchr(line, ')');
 	if (!name || !end || end < name)
 		return false;
-	snprintf(context->node.program, sizeof(context->node.program), "%.*s",
+	snprintf(context->summary.program, sizeof(context->summary.program), "%.*s",
 		 (int)(end - name - 1), name + 1);
 	return !strncmp(end, ") T", 3);
 }
@@ -87,17 +83,17 @@ static bool is_stopped(struct context *context)
 #define TERMINATE(array) ((array)[sizeof(array) - 1] = '\0')
 
 /* Fills reply and returns NULL, or returns the trouble. */
-static const char *ask(int fd, struct control_question *question, int patience)
+static const char *transact(int fd, struct control_request *request, int timeout)
 {
 	struct pollfd readable = { .fd = fd, .events = POLLIN };
 	ssize_t length;
 	int ready;
 
-	question->header = (struct control_header){ CONTROL_MAGIC, CONTROL_VERSION };
-	if (send(fd, question, sizeof(*question), MSG_NOSIGNAL) < 0)
+	request->header = (struct control_header){ CONTROL_MAGIC, CONTROL_VERSION };
+	if (send(fd, request, sizeof(*request), MSG_NOSIGNAL) < 0)
 		return gone;
 	do
-		ready = poll(&readable, 1, patience);
+		ready = poll(&readable, 1, timeout);
 	while (ready < 0 && errno == EINTR);
 	if (ready <= 0)
 		return silent;
@@ -110,34 +106,35 @@ static const char *ask(int fd, struct control_question *question, int patience)
 		    offsetof(struct control_reply, qps) + reply.qp_count * sizeof(*reply.qps))
 		return "it speaks another version of the control protocol; use its own anyverbs";
 	TERMINATE(reply.refusal);
-	TERMINATE(reply.node.program);
-	TERMINATE(reply.node.faults);
+	TERMINATE(reply.summary.device);
+	TERMINATE(reply.summary.program);
+	TERMINATE(reply.summary.faults);
 	for (uint32_t i = 0; i < reply.qp_count; i++)
 		TERMINATE(reply.qps[i].last_error);
 	return NULL;
 }
 
-static const char *describe(int fd, struct context *context, int patience)
+static const char *describe(int fd, struct context *context, int timeout)
 {
-	struct control_question question = { .command = CONTROL_DESCRIBE };
+	struct control_request request = { .command = CONTROL_DESCRIBE };
 
 	if (is_stopped(context))
 		return "it is stopped";
 	for (;;) {
-		const char *trouble = ask(fd, &question, patience);
+		const char *trouble = transact(fd, &request, timeout);
 
 		if (trouble)
 			return trouble;
-		if (!question.first_index)
-			context->node = reply.node;
+		if (!request.first_index)
+			context->summary = reply.summary;
 		context->qps = grown(context->qps, context->qp_count + reply.qp_count,
 				     sizeof(*context->qps));
 		memcpy(context->qps + context->qp_count, reply.qps,
 		       reply.qp_count * sizeof(*reply.qps));
 		context->qp_count += reply.qp_count;
-		if (reply.next_index <= question.first_index || reply.next_index >= MAX_QPS)
+		if (reply.next_index <= request.first_index || reply.next_index >= MAX_QPS)
 			return NULL;
-		question.first_index = reply.next_index;
+		request.first_index = reply.next_index;
 	}
 }
 
@@ -145,60 +142,79 @@ static int by_process(const void *left, const void *right)
 {
 	const struct context *a = left, *b = right;
 
+	if (a->host != b->host)
+		return (int)(a->host - b->host);
 	return a->pid != b->pid ? a->pid - b->pid : (int)(a->number - b->number);
 }
 
-struct census census_take(pid_t only)
+static void add_host(struct snapshot *snapshot, unsigned int host, pid_t only, int *timeout)
 {
-	struct census census = { .contexts = grown(NULL, 0, sizeof(*census.contexts)) };
-	int patience = PATIENCE_MS;
-
-	for (uint32_t number = 1; number < MAX_NODES; number++) {
-		struct context context = { .number = number };
-		int fd = dial(number, &context.pid);
+	hosts_visit(host);
+	for (uint32_t number = 1; number < MAX_CONTEXTS; number++) {
+		struct context context = { .host = host, .number = number };
+		int fd = connect_to_context(number, &context.pid);
 
 		if (fd < 0)
 			continue;
 		context.trouble =
-			!only || context.pid == only ? describe(fd, &context, patience) : gone;
+			!only || context.pid == only ? describe(fd, &context, *timeout) : gone;
 		close(fd);
 		if (context.trouble == gone) {
 			free(context.qps);
 			continue;
 		}
 		if (context.trouble == silent)
-			patience = SHORT_PATIENCE_MS;
-		census.contexts = grown(census.contexts, census.count, sizeof(context));
-		census.contexts[census.count++] = context;
+			*timeout = SHORT_TIMEOUT_MS;
+		snapshot->contexts = grown(snapshot->contexts, snapshot->count, sizeof(context));
+		snapshot->contexts[snapshot->count++] = context;
 	}
-	qsort(census.contexts, census.count, sizeof(*census.contexts), by_process);
-	census.seconds = seconds_now();
-	return census;
 }
 
-void census_free(struct census *census)
+struct snapshot snapshot_take(pid_t only, const struct host_set *hosts)
 {
-	for (size_t i = 0; i < census->count; i++)
-		free(census->contexts[i].qps);
-	free(census->contexts);
-	*census = (struct census){ 0 };
+	struct snapshot snapshot = { .contexts = grown(NULL, 0, sizeof(*snapshot.contexts)) };
+	int timeout = TIMEOUT_MS;
+
+	if (!hosts_count())
+		add_host(&snapshot, 0, only, &timeout);
+	for (unsigned int host = 1; host <= hosts_count(); host++)
+		if (!hosts || hosts->has[host])
+			add_host(&snapshot, host, only, &timeout);
+	qsort(snapshot.contexts, snapshot.count, sizeof(*snapshot.contexts), by_process);
+	snapshot.seconds = seconds_now();
+	return snapshot;
 }
 
-const char *context_set_faults(const struct context *context, const char *setting)
+const char *snapshot_scope(void)
 {
-	struct control_question question = { .command = CONTROL_FAULT };
+	return hosts_count() ? "on these hosts" : "in this network namespace";
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->count; i++)
+		free(snapshot->contexts[i].qps);
+	free(snapshot->contexts);
+	*snapshot = (struct snapshot){ 0 };
+}
+
+const char *context_send_faults(const struct context *context, enum control_command command,
+				const char *setting)
+{
+	struct control_request request = { .command = command };
 	const char *trouble = gone;
 	pid_t pid;
 	int fd;
 
 	if (context->trouble)
 		return context->trouble;
-	fd = dial(context->number, &pid);
+	hosts_visit(context->host);
+	fd = connect_to_context(context->number, &pid);
 	if (fd < 0)
 		return gone;
-	snprintf(question.setting, sizeof(question.setting), "%s", setting);
+	snprintf(request.setting, sizeof(request.setting), "%s", setting);
 	if (pid == context->pid)
-		trouble = ask(fd, &question, PATIENCE_MS);
+		trouble = transact(fd, &request, TIMEOUT_MS);
 	close(fd);
 	return trouble ?: reply.refusal[0] ? reply.refusal : NULL;
 }

@@ -14,9 +14,12 @@ static const struct command {
 	int (*main)(int argc, char **argv);
 } commands[] = {
 	{ "run", "run a program on these libraries, with soft0 on", run_main },
+	{ "on", "run a program on one of the hosts of 'run --hosts'", on_main },
+	{ "lend", "offer this host's devices to processes that have none", lend_main },
 	{ "doctor", "check this machine, and say how to fix what is wrong", doctor_main },
 	{ "top", "show your processes on soft0, with their QPs and traffic", top_main },
 	{ "fault", "inject faults into processes that are running on soft0", fault_main },
+	{ "sweep", "fail each allocation and request of a program in turn", sweep_main },
 };
 
 static int usage(FILE *stream, int status)

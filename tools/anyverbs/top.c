@@ -15,12 +15,14 @@
 
 static int usage(FILE *stream, int status)
 {
-	fputs("usage: anyverbs top [--once] [--json] [--pid PID] [--interval SECONDS]\n\n"
+	fputs("usage: anyverbs top [--once] [--json] [--pid PID] [--interval SECONDS] [--join "
+	      "PID]\n\n"
 	      "Shows your processes on soft0: their QPs, traffic, queues and errors.\n\n"
 	      "  --once      print the totals so far, and end\n"
 	      "  --json      print a line of JSON for each look\n"
 	      "  --pid       only this process\n"
-	      "  --interval  the time between looks (1)\n",
+	      "  --interval  the time between looks (1)\n"
+	      "  --join      look at the hosts that this 'anyverbs run --hosts' has made\n",
 	      stream);
 	return status;
 }
@@ -70,6 +72,7 @@ int top_main(int argc, char **argv)
 		{ "json", no_argument, NULL, OPTION_JSON },
 		{ "pid", required_argument, NULL, 'p' },
 		{ "interval", required_argument, NULL, 'i' },
+		{ "join", required_argument, NULL, 'j' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
@@ -94,6 +97,9 @@ int top_main(int argc, char **argv)
 		case 'i':
 			view.interval_ms = parse_interval(optarg);
 			break;
+		case 'j':
+			hosts_join(optarg);
+			break;
 		default:
 			return option == 'h' ? usage(stdout, 0) : usage(stderr, EXIT_USAGE);
 		}
@@ -105,7 +111,7 @@ int top_main(int argc, char **argv)
 		print(&view);
 	else
 		follow(&view);
-	census_free(&view.now);
-	census_free(&view.before);
+	snapshot_free(&view.now);
+	snapshot_free(&view.before);
 	return 0;
 }

@@ -5,12 +5,12 @@
 
 #include "contexts.h"
 
-/* The latest census, and the one before it, from which rates come. */
+/* The latest snapshot, and the one before it, from which rates come. */
 struct view {
 	pid_t only;
 	int interval_ms;
-	struct census now;
-	struct census before;
+	struct snapshot now;
+	struct snapshot before;
 };
 
 enum style {

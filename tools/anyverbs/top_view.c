@@ -16,9 +16,9 @@ struct cell {
 
 void view_refresh(struct view *view)
 {
-	census_free(&view->before);
+	snapshot_free(&view->before);
 	view->before = view->now;
-	view->now = census_take(view->only);
+	view->now = snapshot_take(view->only, NULL);
 }
 
 static const struct context *earlier(const struct view *view, const struct context *context)
@@ -26,7 +26,8 @@ static const struct context *earlier(const struct view *view, const struct conte
 	for (size_t i = 0; i < view->before.count; i++) {
 		const struct context *old = &view->before.contexts[i];
 
-		if (old->number == context->number && old->pid == context->pid && !old->trouble)
+		if (old->number == context->number && old->pid == context->pid &&
+		    old->host == context->host && !old->trouble)
 			return old;
 	}
 	return NULL;
@@ -40,7 +41,7 @@ static uint64_t per_second(const struct view *view, uint64_t now, uint64_t befor
 	return (uint64_t)(growth / (view->now.seconds - view->before.seconds));
 }
 
-/* @before is NULL for what is new since the last census. */
+/* @before is NULL for what is new since the last snapshot. */
 static struct traffic rates_of(const struct view *view, const struct traffic *now,
 			       const struct traffic *before)
 {
@@ -121,25 +122,38 @@ static void table_qp(const struct qp_summary *qp, const struct traffic *traffic,
 	show(STYLE_TROUBLE, line);
 }
 
+static struct cell host_name(const struct context *context)
+{
+	struct cell cell = { "" };
+
+	if (context->host)
+		snprintf(cell.text, sizeof(cell.text), HOST_NAME, context->host);
+	return cell;
+}
+
 static void table_context(const struct context *context, void (*show)(enum style, const char *))
 {
-	const struct node_summary *node = &context->node;
+	const struct context_summary *summary = &context->summary;
+	bool named = summary->device[0] && strcmp(summary->device, "soft0") != 0;
 	char line[1024];
-	int length = snprintf(line, sizeof(line), "%d %.256s, context %u: ", context->pid,
-			      plain_text(node->program).text, context->number);
+	int length =
+		snprintf(line, sizeof(line), "%d %.256s%s%s, context %u%s%.256s: ", context->pid,
+			 plain_text(summary->program).text, context->host ? " on " : "",
+			 host_name(context).text, context->number, named ? " of " : "",
+			 named ? plain_text(summary->device).text : "");
 
 	if (context->trouble)
 		snprintf(line + length, sizeof(line) - length, "%s", context->trouble);
 	else
 		snprintf(line + length, sizeof(line) - length,
 			 "port %s, %zu QP, %u CQ, %u MR; sent %sB, received %sB",
-			 node->port_state == IBV_PORT_ACTIVE ? "up" : "down", context->qp_count,
-			 node->cqs, node->keys, amount(node->traffic.sent_bytes).text,
-			 amount(node->traffic.received_bytes).text);
+			 summary->port_state == IBV_PORT_ACTIVE ? "up" : "down", context->qp_count,
+			 summary->cqs, summary->keys, amount(summary->traffic.sent_bytes).text,
+			 amount(summary->traffic.received_bytes).text);
 	show(context->trouble ? STYLE_TROUBLE : STYLE_PROCESS, line);
-	if (!node->faults[0])
+	if (!summary->faults[0])
 		return;
-	snprintf(line, sizeof(line), "%9sfaults: %s", "", plain_text(node->faults).text);
+	snprintf(line, sizeof(line), "%9sfaults: %s", "", plain_text(summary->faults).text);
 	show(STYLE_TROUBLE, line);
 }
 
@@ -152,11 +166,14 @@ void view_table(const struct view *view, bool rates, void (*show)(enum style, co
 		 rates ? "TXB/s" : "TXB", rates ? "RX/s" : "RX", rates ? "RXB/s" : "RXB", "SENDQ",
 		 "RECVQ", "CQ", "RNR", "RETRY", "PEER");
 	show(STYLE_HEADING, line);
-	if (!view->now.count)
-		show(STYLE_PLAIN, "No process of yours has soft0 open in this network namespace.");
+	if (!view->now.count) {
+		snprintf(line, sizeof(line), "No process of yours has soft0 open %s.",
+			 snapshot_scope());
+		show(STYLE_PLAIN, line);
+	}
 	for (size_t i = 0; i < view->now.count; i++) {
 		const struct context *context = &view->now.contexts[i];
-		const struct context *old = earlier(view, context);
+		const struct context *old = rates ? earlier(view, context) : NULL;
 
 		table_context(context, show);
 		for (size_t j = 0; j < context->qp_count; j++) {
@@ -214,20 +231,23 @@ static void json_qp(const struct view *view, const struct context *old, const st
 static void json_context(const struct view *view, const struct context *context)
 {
 	const struct context *old = earlier(view, context);
-	const struct node_summary *node = &context->node;
+	const struct context_summary *summary = &context->summary;
 
+	if (context->host)
+		json_string("host", host_name(context).text);
 	json_number("pid", context->pid);
-	json_string("program", node->program);
+	json_string("program", summary->program);
 	json_number("context", context->number);
+	json_string("device", summary->device);
 	json_string("trouble", context->trouble ?: "");
-	json_string("port", short_name(ANYVERBS_NAMES_PORT_STATE, node->port_state));
-	json_string("faults", node->faults);
-	json_number("cqs", node->cqs);
-	json_number("mrs", node->keys);
-	json_traffic("totals", node->traffic);
+	json_string("port", short_name(ANYVERBS_NAMES_PORT_STATE, summary->port_state));
+	json_string("faults", summary->faults);
+	json_number("cqs", summary->cqs);
+	json_number("mrs", summary->keys);
+	json_traffic("totals", summary->traffic);
 	if (view->before.contexts)
 		json_traffic("per_second",
-			     rates_of(view, &node->traffic, old ? &old->node.traffic : NULL));
+			     rates_of(view, &summary->traffic, old ? &old->summary.traffic : NULL));
 	json_open_list("qps");
 	for (size_t i = 0; i < context->qp_count; i++)
 		json_qp(view, old, &context->qps[i]);

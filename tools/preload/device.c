@@ -1,152 +1,24 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* soft0's folder in the kernel's formats. Every value is asked of the device when it is wanted. */
+/* A software device's attributes in the kernel's formats. Each is asked for when it is wanted. */
 #include <dlfcn.h>
-#include <infiniband/verbs.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <net/if.h>
-#include <pthread.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
+#include <time.h>
 
-#include "view.h"
+#include "device.h"
+#include "util/software_list.h"
 
-#define PORT 1
-#define PORT_FOLDER "ports/1/"
+#define EMPTY_MARGIN 8
+#define EMPTY_LASTS_MS 200
 
-/* The library is loaded only into a program that looks into the folder. */
-#define VERB(library, name) ((__typeof__(&(name)))dlsym(library, #name))
+/* It is loaded only into a program that looks for a software device. */
+static _Atomic(void *) library;
+/* No lock, so that a fork() in another thread cannot leave one held. */
+static _Atomic(struct device *) devices;
 
-struct source {
-	void *library;
-	struct ibv_context *context;
-	struct item *item;
-};
-
-static __attribute__((format(printf, 3, 4))) void file(const struct source *source,
-						       const char *name, const char *format, ...)
-{
-	char path[sizeof(source->item->path)], text[sizeof(source->item->text)];
-	va_list arguments;
-
-	snprintf(path, sizeof(path), DEVICE_FOLDER "/%s", name);
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	view_offer(source->item, path, S_IFREG | 0444, text);
-}
-
-static void hex_file(const struct source *source, const char *name, const void *data, size_t size)
-{
-	const uint8_t *bytes = data;
-	char text[sizeof(union ibv_gid) / 2 * 5 + 1];
-
-	for (size_t i = 0; i < size / 2; i++)
-		snprintf(text + 5 * i, 6, "%02x%02x:", bytes[2 * i], bytes[2 * i + 1]);
-	file(source, name, "%.*s\n", (int)size / 2 * 5 - 1, text);
-}
-
-/* Gives zeroes for an empty slot. */
-static bool query_gid(const struct source *source, int index, struct ibv_gid_entry *entry)
-{
-	if (!VERB(source->library, _ibv_query_gid_ex)(source->context, PORT, index, entry, 0,
-						      sizeof(*entry)))
-		return true;
-	*entry = (struct ibv_gid_entry){ 0 };
-	return false;
-}
-
-static void describe_gids(const struct source *source, int count)
-{
-	char name[64], interface[IF_NAMESIZE];
-	struct ibv_gid_entry entry;
-
-	for (int i = 0; i < count; i++) {
-		query_gid(source, i, &entry);
-		snprintf(name, sizeof(name), PORT_FOLDER "gids/%d", i);
-		hex_file(source, name, &entry.gid, sizeof(entry.gid));
-	}
-	for (int i = 0; i < count; i++) {
-		bool named = query_gid(source, i, &entry) &&
-			     if_indextoname(entry.ndev_ifindex, interface);
-
-		snprintf(name, sizeof(name), PORT_FOLDER "gid_attrs/ndevs/%d", i);
-		file(source, name, "%s%s", named ? interface : "", named ? "\n" : "");
-	}
-	for (int i = 0; i < count; i++) {
-		const char *type = "";
-
-		if (query_gid(source, i, &entry))
-			type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2\n"
-								      : "IB/RoCE v1\n";
-		snprintf(name, sizeof(name), PORT_FOLDER "gid_attrs/types/%d", i);
-		file(source, name, "%s", type);
-	}
-}
-
-static void describe_rate(const struct source *source, const struct ibv_port_attr *port)
-{
-	/* Both are indexed by the number of the attribute's one bit. */
-	static const int lanes[] = { 1, 4, 8, 12, 2 };
-	static const struct {
-		const char *name;
-		double gbps;
-	} speeds[] = { { "SDR", 2.5 }, { "DDR", 5 },  { "QDR", 10 }, { "FDR10", 10 },
-		       { "FDR", 14 },  { "EDR", 25 }, { "HDR", 50 }, { "NDR", 100 } };
-	int width = ffs(port->active_width & 0x1f) - 1, speed = ffs(port->active_speed) - 1;
-
-	if (width >= 0 && speed >= 0)
-		file(source, PORT_FOLDER "rate", "%g Gb/sec (%dX %s)\n",
-		     lanes[width] * speeds[speed].gbps, lanes[width], speeds[speed].name);
-}
-
-static void describe_port(const struct source *source)
-{
-	int (*query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *) =
-		dlsym(source->library, "ibv_query_port");
-	struct ibv_port_attr port = { 0 };
-	__be16 pkey;
-	bool up;
-
-	if (query_port(source->context, PORT, &port))
-		return;
-	up = port.state == IBV_PORT_ACTIVE;
-	file(source, PORT_FOLDER "state", "%d: %s\n", port.state, up ? "ACTIVE" : "DOWN");
-	file(source, PORT_FOLDER "phys_state", "%d: %s\n", port.phys_state,
-	     up ? "LinkUp" : "Disabled");
-	file(source, PORT_FOLDER "link_layer", "%s\n",
-	     port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
-	file(source, PORT_FOLDER "cap_mask", "0x%08x\n", port.port_cap_flags);
-	file(source, PORT_FOLDER "lid", "0x%x\n", port.lid);
-	file(source, PORT_FOLDER "lid_mask_count", "%d\n", port.lmc);
-	file(source, PORT_FOLDER "sm_lid", "0x%x\n", port.sm_lid);
-	file(source, PORT_FOLDER "sm_sl", "%d\n", port.sm_sl);
-	if (!VERB(source->library, ibv_query_pkey)(source->context, PORT, 0, &pkey))
-		file(source, PORT_FOLDER "pkeys/0", "0x%04x\n", be16toh(pkey));
-	describe_rate(source, &port);
-	describe_gids(source, port.gid_tbl_len);
-}
-
-static void describe(const struct source *source)
-{
-	char path[sizeof(source->item->path)], interface[IF_NAMESIZE];
-	struct ibv_device_attr device;
-	struct ibv_gid_entry first;
-
-	if (VERB(source->library, ibv_query_device)(source->context, &device))
-		return;
-	file(source, "node_type", "%d: CA\n", source->context->device->node_type);
-	file(source, "node_desc", "anyverbs software device\n");
-	file(source, "fw_ver", "%s\n", device.fw_ver);
-	hex_file(source, "node_guid", &device.node_guid, sizeof(device.node_guid));
-	hex_file(source, "sys_image_guid", &device.sys_image_guid, sizeof(device.sys_image_guid));
-	/* The port's state follows the interface of its first GID. */
-	if (query_gid(source, 0, &first) && if_indextoname(first.ndev_ifindex, interface)) {
-		snprintf(path, sizeof(path), DEVICE_FOLDER "/device/net/%s", interface);
-		view_offer(source->item, path, S_IFDIR | 0755, "");
-	}
-	describe_port(source);
-}
+#define VERB(name) ((__typeof__(&(name)))dlsym(library, #name))
+#define SHOW(...) snprintf(text, ATTRIBUTE_SIZE, __VA_ARGS__)
 
 /* The one beside us, whatever other libibverbs the program may have. */
 static void *load_library(void)
@@ -164,33 +36,288 @@ static void *load_library(void)
 	return dlopen(path, RTLD_NOW | RTLD_NODELETE);
 }
 
-static struct ibv_context *open_device(void *library)
+struct device *devices_get(void)
 {
-	struct ibv_device **devices = VERB(library, ibv_get_device_list)(NULL);
-	struct ibv_context *context = NULL;
+	struct device *found, *next;
+	struct ibv_device **list;
+	int count;
 
-	for (int i = 0; devices && devices[i] && !context; i++)
-		if (!strcmp(devices[i]->name, DEVICE_NAME))
-			context = VERB(library, ibv_open_device)(devices[i]);
-	VERB(library, ibv_free_device_list)(devices);
-	return context;
+	if (devices)
+		return devices;
+	library = library ?: load_library();
+	errno = ENOENT;
+	list = library ? VERB(anyverbs_software_list)(&count) : NULL;
+	if (!list)
+		return NULL;
+	next = found = calloc(count + 1, sizeof(*found));
+	/* Our library's devices outlast its lists. */
+	for (int i = 0; found && i < count; i++)
+		if (may_name_device(list[i]->name))
+			next++->ibv = list[i];
+	VERB(ibv_free_device_list)(list);
+	if (!atomic_compare_exchange_strong(&devices, &(struct device *){ NULL }, found))
+		free(found);
+	return devices;
+}
+
+static int query_port(struct ibv_context *context, int number, struct ibv_port_attr *port)
+{
+	/* The export, which the header's macro of this name hides. */
+	int (*query)(struct ibv_context *, uint8_t, struct ibv_port_attr *) =
+		dlsym(library, "ibv_query_port");
+
+	*port = (struct ibv_port_attr){ 0 };
+	return query(context, number, port);
 }
 
 /* No context is kept: its thread and descriptors would surprise a program that forks or unshares.
  */
-void device_describe(struct item *item)
+static void close_device(struct ibv_context *context, int error)
 {
-	struct source source = { .library = load_library(), .item = item };
-	int cancel_state;
+	VERB(ibv_close_device)(context);
+	errno = error;
+}
 
-	if (!source.library)
-		return;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	source.context = open_device(source.library);
-	if (source.context) {
-		describe(&source);
-		VERB(source.library, ibv_close_device)(source.context);
+bool device_measure(struct device *device)
+{
+	struct ibv_context *context;
+	struct ibv_device_attr attr;
+	struct ibv_port_attr port;
+	int error;
+
+	if (device->port_count)
+		return true;
+	context = VERB(ibv_open_device)(device->ibv);
+	if (!context)
+		return false;
+	error = VERB(ibv_query_device)(context, &attr);
+	for (int number = 1; !error && number <= attr.phys_port_cnt; number++) {
+		error = query_port(context, number, &port);
+		device->ports[number].gids = port.gid_tbl_len;
+		device->ports[number].pkeys = port.pkey_tbl_len;
 	}
-	dlclose(source.library);
-	pthread_setcancelstate(cancel_state, NULL);
+	close_device(context, error);
+	if (error)
+		return false;
+	device->node_guid = be64toh(attr.node_guid);
+	device->port_count = attr.phys_port_cnt;
+	return true;
+}
+
+static int show_hex(char *text, const void *data, int size)
+{
+	const uint8_t *bytes = data;
+	int length = 0;
+
+	for (int i = 0; i < size; i += 2)
+		length += snprintf(text + length, 6, "%02x%02x%c", bytes[i], bytes[i + 1],
+				   i + 2 < size ? ':' : '\n');
+	return length;
+}
+
+static int show_of_device(struct ibv_context *context, enum attribute attribute, char *text)
+{
+	struct ibv_device_attr device;
+	int error = VERB(ibv_query_device)(context, &device);
+
+	if (error)
+		return refuse(error);
+	switch (attribute) {
+	case ATTRIBUTE_VENDOR:
+		/* Programs expect the 16 bits of PCI. */
+		return SHOW("0x%04x\n", device.vendor_id & 0xffff);
+	case ATTRIBUTE_DEVICE:
+		return SHOW("0x%04x\n", device.vendor_part_id);
+	case ATTRIBUTE_REVISION:
+		return SHOW("0x%02x\n", device.hw_ver);
+	case ATTRIBUTE_FW_VER:
+		return SHOW("%s\n", device.fw_ver);
+	case ATTRIBUTE_NODE_GUID:
+		return show_hex(text, &device.node_guid, sizeof(device.node_guid));
+	default:
+		return show_hex(text, &device.sys_image_guid, sizeof(device.sys_image_guid));
+	}
+}
+
+static int show_rate(const struct ibv_port_attr *port, char *text)
+{
+	/* Both are indexed by the number of the attribute's one bit. */
+	static const int lanes[] = { 1, 4, 8, 12, 2 };
+	static const struct {
+		const char *name;
+		int tenths; /* of a Gb/s; a fraction would be printed in the program's locale */
+	} speeds[] = { { "SDR", 25 },  { "DDR", 50 },  { "QDR", 100 }, { "FDR10", 100 },
+		       { "FDR", 140 }, { "EDR", 250 }, { "HDR", 500 }, { "NDR", 1000 } };
+	int width = ffs(port->active_width & 0x1f) - 1, speed = ffs(port->active_speed) - 1, rate;
+
+	if (width < 0 || speed < 0)
+		return 0;
+	rate = lanes[width] * speeds[speed].tenths;
+	return SHOW("%d%s Gb/sec (%dX %s)\n", rate / 10, rate % 10 ? ".5" : "", lanes[width],
+		    speeds[speed].name);
+}
+
+static int show_of_port(struct ibv_context *context, int number, enum attribute attribute,
+			char *text)
+{
+	struct ibv_port_attr port;
+	int error = query_port(context, number, &port);
+	bool up = port.state == IBV_PORT_ACTIVE;
+
+	if (error)
+		return refuse(error);
+	switch (attribute) {
+	case ATTRIBUTE_STATE:
+		return SHOW("%d: %s\n", port.state, up ? "ACTIVE" : "DOWN");
+	case ATTRIBUTE_PHYS_STATE:
+		return SHOW("%d: %s\n", port.phys_state,
+			    up			   ? "LinkUp"
+			    : port.phys_state == 2 ? "Polling"
+						   : "Disabled");
+	case ATTRIBUTE_LINK_LAYER:
+		return SHOW("%s\n",
+			    port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
+	case ATTRIBUTE_RATE:
+		return show_rate(&port, text);
+	case ATTRIBUTE_CAP_MASK:
+		return SHOW("0x%08x\n", port.port_cap_flags);
+	case ATTRIBUTE_LID:
+		return SHOW("0x%x\n", port.lid);
+	case ATTRIBUTE_LMC:
+		return SHOW("%d\n", port.lmc);
+	case ATTRIBUTE_SM_LID:
+		return SHOW("0x%x\n", port.sm_lid);
+	default:
+		return SHOW("%d\n", port.sm_sl);
+	}
+}
+
+static int show_pkey(struct ibv_context *context, const struct place *place, char *text)
+{
+	__be16 pkey;
+
+	if (VERB(ibv_query_pkey)(context, place->port, place->index, &pkey))
+		return -1;
+	return SHOW("0x%04x\n", be16toh(pkey));
+}
+
+static unsigned int milliseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (unsigned int)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/*
+ * Programs read all 256 slots, and a context for each is slow. New addresses take the lowest
+ * slots, so those well past the last address stay empty for a moment.
+ */
+static bool is_known_empty(const struct place *place)
+{
+	int from = place->device->ports[place->port].empty_from;
+
+	return from && place->index >= from &&
+	       milliseconds() - place->device->ports[place->port].empty_seen_ms < EMPTY_LASTS_MS;
+}
+
+static bool query_gid(struct ibv_context *context, int port, int index, struct ibv_gid_entry *entry)
+{
+	return !VERB(_ibv_query_gid_ex)(context, port, index, entry, 0, sizeof(*entry));
+}
+
+static void note_empty_slots(struct ibv_context *context, const struct place *place)
+{
+	int used = place->device->ports[place->port].gids;
+	struct ibv_gid_entry entry;
+
+	while (used && !query_gid(context, place->port, used - 1, &entry))
+		used--;
+	place->device->ports[place->port].empty_from = used + EMPTY_MARGIN;
+	place->device->ports[place->port].empty_seen_ms = milliseconds();
+}
+
+/* @context is NULL for a slot that is known to be empty. */
+static int show_of_gid(struct ibv_context *context, const struct place *place,
+		       enum attribute attribute, char *text)
+{
+	char interface[IF_NAMESIZE];
+	struct ibv_gid_entry entry;
+	bool empty = !context || !query_gid(context, place->port, place->index, &entry);
+
+	if (empty && context && place->index >= place->device->ports[place->port].empty_from)
+		note_empty_slots(context, place);
+	if (attribute == ATTRIBUTE_GID)
+		return show_hex(text, empty ? &(union ibv_gid){ 0 } : &entry.gid,
+				sizeof(entry.gid));
+	if (empty)
+		return 0;
+	if (attribute == ATTRIBUTE_GID_TYPE)
+		return SHOW("%s\n",
+			    entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" : "IB/RoCE v1");
+	return if_indextoname(entry.ndev_ifindex, interface) ? SHOW("%s\n", interface) : 0;
+}
+
+/* A software device is as near to one processor as to another. */
+static int show_processors(bool as_mask, char *text)
+{
+	int count = (int)min(sysconf(_SC_NPROCESSORS_CONF), 8192), length;
+
+	if (!as_mask)
+		return count > 1 ? SHOW("0-%d\n", count - 1) : SHOW("0\n");
+	length = SHOW("%x", UINT32_MAX >> (-count & 31));
+	for (; count > 32; count -= 32)
+		length += snprintf(text + length, 10, ",ffffffff");
+	return length + snprintf(text + length, 2, "\n");
+}
+
+static int show_counter(const struct place *place, enum counter counter, int unit, char *text)
+{
+	uint64_t value;
+
+	return counter_read(place, counter, &value) ? SHOW("%" PRIu64 "\n", value / unit) : -1;
+}
+
+static int show_with_context(const struct place *place, enum attribute attribute, char *text)
+{
+	struct ibv_context *context = VERB(ibv_open_device)(place->device->ibv);
+	int length;
+
+	if (!context)
+		return -1;
+	if (attribute < ATTRIBUTE_STATE)
+		length = show_of_device(context, attribute, text);
+	else if (attribute < ATTRIBUTE_PKEY)
+		length = show_of_port(context, place->port, attribute, text);
+	else if (attribute == ATTRIBUTE_PKEY)
+		length = show_pkey(context, place, text);
+	else
+		length = show_of_gid(context, place, attribute, text);
+	close_device(context, errno);
+	return length;
+}
+
+int device_show(const struct place *place, enum attribute attribute, char *text)
+{
+	switch (attribute) {
+	case ATTRIBUTE_LOCAL_CPULIST:
+	case ATTRIBUTE_LOCAL_CPUS:
+		return show_processors(attribute == ATTRIBUTE_LOCAL_CPUS, text);
+	/* InfiniBand counts data in units of four bytes. */
+	case ATTRIBUTE_XMIT_DATA:
+		return show_counter(place, COUNTER_XMIT_BYTES, 4, text);
+	case ATTRIBUTE_RCV_DATA:
+		return show_counter(place, COUNTER_RCV_BYTES, 4, text);
+	case ATTRIBUTE_XMIT_PACKETS:
+		return show_counter(place, COUNTER_XMIT_PACKETS, 1, text);
+	case ATTRIBUTE_RCV_PACKETS:
+		return show_counter(place, COUNTER_RCV_PACKETS, 1, text);
+	case ATTRIBUTE_GID:
+	case ATTRIBUTE_GID_TYPE:
+	case ATTRIBUTE_GID_NDEV:
+		return is_known_empty(place) ? show_of_gid(NULL, place, attribute, text)
+					     : show_with_context(place, attribute, text);
+	default:
+		return show_with_context(place, attribute, text);
+	}
 }

@@ -1,249 +1,145 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * The calls that open or examine a path. Each goes to libc first and unchanged, and the view is
- * asked only about what libc did not find, so nothing that exists is ever hidden.
- */
+/* The calls that open a file, and those that go back to its start. */
 #include "next.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/xattr.h>
-#include <unistd.h>
 
 #include "view.h"
 
-static bool falls_to_view(bool failed, int folder, const char *path, struct item *item)
+static int path_flags(int flags)
 {
-	return failed && (errno == ENOENT || errno == ENOTDIR) && view_claims(folder, path, item);
+	return (flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0) |
+	       (flags & (O_ACCMODE | O_PATH | O_NOFOLLOW) ? 0 : AT_READING);
 }
 
-static int refuse(int error)
-{
-	errno = error;
-	return -1;
-}
-
-static int opened(int fd, int folder, const char *path, int flags)
-{
-	struct item item;
-
-	return falls_to_view(fd < 0, folder, path, &item) ? view_open(&item, flags) : fd;
-}
+#define OPEN(folder, call) \
+	view_note_open(    \
+		BY_PATH(folder, path, path_flags(flags), -1, call, view_open(&item, flags)), path)
 
 #define MODE_AFTER(flags)                                                \
 	({                                                               \
-		mode_t mode = 0;                                         \
+		mode_t given = 0;                                        \
 		va_list arguments;                                       \
 		va_start(arguments, flags);                              \
 		if ((flags)&O_CREAT || ((flags)&O_TMPFILE) == O_TMPFILE) \
-			mode = va_arg(arguments, mode_t);                \
+			given = va_arg(arguments, mode_t);               \
 		va_end(arguments);                                       \
-		mode;                                                    \
+		given;                                                   \
 	})
 
-/* The names with _2 are what _FORTIFY_SOURCE makes of the others. */
-#define INTERPOSE_OPEN(plain, at)                                                                  \
-	INTERPOSE(int, plain, (const char *path, int flags, ...))                                  \
-	{                                                                                          \
-		return opened(NEXT(plain)(path, flags, MODE_AFTER(flags)), AT_FDCWD, path, flags); \
-	}                                                                                          \
-	INTERPOSE(int, at, (int folder, const char *path, int flags, ...))                         \
-	{                                                                                          \
-		return opened(NEXT(at)(folder, path, flags, MODE_AFTER(flags)), folder, path,      \
-			      flags);                                                              \
-	}                                                                                          \
-	INTERPOSE(int, __##plain##_2, (const char *path, int flags))                               \
-	{                                                                                          \
-		return opened(NEXT(__##plain##_2)(path, flags), AT_FDCWD, path, flags);            \
-	}                                                                                          \
-	INTERPOSE(int, __##at##_2, (int folder, const char *path, int flags))                      \
-	{                                                                                          \
-		return opened(NEXT(__##at##_2)(folder, path, flags), folder, path, flags);         \
-	}
-
-INTERPOSE_OPEN(open, openat)
-INTERPOSE_OPEN(open64, openat64)
-
-static FILE *stream_opened(FILE *stream, const char *path, const char *how)
+static int stream_flags(const char *how)
 {
-	struct item item;
-	int fd;
+	return (how[0] != 'r' || strchr(how, '+') ? O_RDWR : O_RDONLY) |
+	       (strchr(how, 'e') ? O_CLOEXEC : 0);
+}
 
-	if (!falls_to_view(!stream, AT_FDCWD, path, &item))
-		return stream;
-	fd = view_open(&item, (how[0] != 'r' || strchr(how, '+') ? O_RDWR : O_RDONLY) |
-				      (strchr(how, 'e') ? O_CLOEXEC : 0));
-	stream = fd < 0 ? NULL : fdopen(fd, how);
+static FILE *open_stream(const struct item *item, const char *how)
+{
+	int fd = view_open(item, stream_flags(how));
+	FILE *stream = fd < 0 ? NULL : fdopen(fd, how);
+
 	if (fd >= 0 && !stream)
-		close(fd);
+		close_nocancel(fd);
 	return stream;
 }
 
-INTERPOSE(FILE *, fopen, (const char *path, const char *how))
+/* A failure closes the stream, so here libc cannot be tried first. */
+static FILE *reopen_stream(__typeof__(freopen) *reopen, const char *path, const char *how,
+			   FILE *stream)
 {
-	return stream_opened(NEXT(fopen)(path, how), path, how);
+	struct item item;
+	char link[40];
+	int fd;
+
+	if (!path || !view_shares(AT_FDCWD, path, &item) || item.error)
+		return reopen(path, how, stream);
+	DISABLE_CANCELLATION();
+	fd = item.mode ? view_open(&item, stream_flags(how) | O_CLOEXEC) : -1;
+	if (fd < 0)
+		return reopen(item.path, how, stream);
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
+	stream = reopen(link, how, stream);
+	close_nocancel(fd);
+	return stream;
 }
 
-INTERPOSE(FILE *, fopen64, (const char *path, const char *how))
+/* The kernel works an attribute out anew for each read from its start. */
+static void note_position(int fd, off64_t offset, int whence)
 {
-	return stream_opened(NEXT(fopen64)(path, how), path, how);
+	if (!offset && whence == SEEK_SET)
+		view_refresh(fd);
 }
 
-/* What sysfs gives as the size of every attribute. */
-#define ATTRIBUTE_SIZE 4096
+static void note_stream_position(FILE *stream, off64_t offset, int whence)
+{
+	int saved = errno;
 
-/* The names with an x are what programs built before glibc 2.33 call. */
-#define INTERPOSE_STAT(bits)                                                                       \
-	static int examined##bits(int result, int folder, const char *path,                        \
-				  struct stat##bits *status)                                       \
+	note_position(fileno(stream), offset, whence);
+	errno = saved;
+}
+
+/* The names with _2 and _chk are what _FORTIFY_SOURCE makes of the others. */
+#define INTERPOSE_FILES(bits)                                                                      \
+	INTERPOSE(int, open##bits, (const char *path, int flags, ...))                             \
 	{                                                                                          \
-		struct item item;                                                                  \
+		mode_t mode = MODE_AFTER(flags);                                                   \
                                                                                                    \
-		if (!falls_to_view(result, folder, path, &item) || view_look(&item))               \
-			return result;                                                             \
-		*status = (struct stat##bits){ .st_ino = view_inode(item.path, NULL),              \
-					       .st_mode = item.mode,                               \
-					       .st_nlink = 1,                                      \
-					       .st_size = S_ISREG(item.mode) ? ATTRIBUTE_SIZE : 0, \
-					       .st_blksize = ATTRIBUTE_SIZE };                     \
-		return 0;                                                                          \
+		return OPEN(AT_FDCWD, NEXT(open##bits)(path, flags, mode));                        \
 	}                                                                                          \
-	INTERPOSE_BY_PATH(bits, stat##bits, __xstat##bits)                                         \
-	INTERPOSE_BY_PATH(bits, lstat##bits, __lxstat##bits)                                       \
-	INTERPOSE(int, fstatat##bits,                                                              \
-		  (int folder, const char *path, struct stat##bits *status, int flags))            \
+	INTERPOSE(int, openat##bits, (int folder, const char *path, int flags, ...))               \
 	{                                                                                          \
-		return examined##bits(NEXT(fstatat##bits)(folder, path, status, flags), folder,    \
-				      path, status);                                               \
-	}                                                                                          \
-	INTERPOSE(                                                                                 \
-		int, __fxstatat##bits,                                                             \
-		(int version, int folder, const char *path, struct stat##bits *status, int flags)) \
-	{                                                                                          \
-		return examined##bits(                                                             \
-			NEXT(__fxstatat##bits)(version, folder, path, status, flags), folder,      \
-			path, status);                                                             \
-	}                                                                                          \
-	static int examined_open##bits(int result, int fd, struct stat##bits *status)              \
-	{                                                                                          \
-		int saved = errno;                                                                 \
+		mode_t mode = MODE_AFTER(flags);                                                   \
                                                                                                    \
-		if (result || status->st_mode != FOLDER_MARK || status->st_nlink)                  \
-			return result;                                                             \
-		errno = ENOTDIR;                                                                   \
-		examined##bits(-1, fd, ".", status);                                               \
-		errno = saved;                                                                     \
-		return 0;                                                                          \
+		return OPEN(folder, NEXT(openat##bits)(folder, path, flags, mode));                \
 	}                                                                                          \
-	INTERPOSE(int, fstat##bits, (int fd, struct stat##bits *status))                           \
+	INTERPOSE(int, __open##bits##_2, (const char *path, int flags))                            \
 	{                                                                                          \
-		return examined_open##bits(NEXT(fstat##bits)(fd, status), fd, status);             \
+		return OPEN(AT_FDCWD, NEXT(__open##bits##_2)(path, flags));                        \
 	}                                                                                          \
-	INTERPOSE(int, __fxstat##bits, (int version, int fd, struct stat##bits *status))           \
+	INTERPOSE(int, __openat##bits##_2, (int folder, const char *path, int flags))              \
 	{                                                                                          \
-		return examined_open##bits(NEXT(__fxstat##bits)(version, fd, status), fd, status); \
+		return OPEN(folder, NEXT(__openat##bits##_2)(folder, path, flags));                \
+	}                                                                                          \
+	INTERPOSE(FILE *, fopen##bits, (const char *path, const char *how))                        \
+	{                                                                                          \
+		return BY_PATH(AT_FDCWD, path, path_flags(stream_flags(how)), NULL,                \
+			       NEXT(fopen##bits)(path, how), open_stream(&item, how));             \
+	}                                                                                          \
+	INTERPOSE(FILE *, freopen##bits, (const char *path, const char *how, FILE *stream))        \
+	{                                                                                          \
+		return reopen_stream(NEXT(freopen##bits), path, how, stream);                      \
+	}                                                                                          \
+	INTERPOSE(off##bits##_t, lseek##bits, (int fd, off##bits##_t offset, int whence))          \
+	{                                                                                          \
+		note_position(fd, offset, whence);                                                 \
+		return NEXT(lseek##bits)(fd, offset, whence);                                      \
+	}                                                                                          \
+	INTERPOSE(ssize_t, pread##bits, (int fd, void *buffer, size_t size, off##bits##_t offset)) \
+	{                                                                                          \
+		note_position(fd, offset, SEEK_SET);                                               \
+		return NEXT(pread##bits)(fd, buffer, size, offset);                                \
+	}                                                                                          \
+	INTERPOSE(ssize_t, __pread##bits##_chk,                                                    \
+		  (int fd, void *buffer, size_t size, off##bits##_t offset, size_t room))          \
+	{                                                                                          \
+		note_position(fd, offset, SEEK_SET);                                               \
+		return NEXT(__pread##bits##_chk)(fd, buffer, size, offset, room);                  \
+	}                                                                                          \
+	INTERPOSE(int, fseeko##bits, (FILE * stream, off##bits##_t offset, int whence))            \
+	{                                                                                          \
+		note_stream_position(stream, offset, whence);                                      \
+		return NEXT(fseeko##bits)(stream, offset, whence);                                 \
 	}
 
-#define INTERPOSE_BY_PATH(bits, name, old_name)                                              \
-	INTERPOSE(int, name, (const char *path, struct stat##bits *status))                  \
-	{                                                                                    \
-		return examined##bits(NEXT(name)(path, status), AT_FDCWD, path, status);     \
-	}                                                                                    \
-	INTERPOSE(int, old_name, (int version, const char *path, struct stat##bits *status)) \
-	{                                                                                    \
-		return examined##bits(NEXT(old_name)(version, path, status), AT_FDCWD, path, \
-				      status);                                               \
-	}
+INTERPOSE_FILES()
+INTERPOSE_FILES(64)
 
-INTERPOSE_STAT()
-INTERPOSE_STAT(64)
-
-INTERPOSE(int, statx,
-	  (int folder, const char *path, int flags, unsigned int mask, struct statx *status))
+INTERPOSE(int, fseek, (FILE * stream, long offset, int whence))
 {
-	struct stat64 plain = { 0 };
-
-	if (!NEXT(statx)(folder, path, flags, mask, status))
-		return 0;
-	if (examined64(-1, folder, path, &plain))
-		return -1;
-	*status = (struct statx){ .stx_mask = STATX_BASIC_STATS,
-				  .stx_ino = plain.st_ino,
-				  .stx_mode = plain.st_mode,
-				  .stx_nlink = plain.st_nlink,
-				  .stx_size = plain.st_size,
-				  .stx_blksize = plain.st_blksize };
-	return 0;
+	note_stream_position(stream, offset, whence);
+	return NEXT(fseek)(stream, offset, whence);
 }
 
-static int checked(int result, int folder, const char *path, int rights)
+INTERPOSE(void, rewind, (FILE * stream))
 {
-	struct item item;
-
-	if (!falls_to_view(result, folder, path, &item) || view_look(&item))
-		return result;
-	/* R_OK, W_OK and X_OK are the bits that a mode has for others. */
-	return rights & ~item.mode & S_IRWXO ? refuse(EACCES) : 0;
+	note_stream_position(stream, 0, SEEK_SET);
+	NEXT(rewind)(stream);
 }
-
-#define INTERPOSE_ACCESS(name)                                                    \
-	INTERPOSE(int, name, (const char *path, int rights))                      \
-	{                                                                         \
-		return checked(NEXT(name)(path, rights), AT_FDCWD, path, rights); \
-	}
-
-INTERPOSE_ACCESS(access)
-INTERPOSE_ACCESS(eaccess)
-INTERPOSE_ACCESS(euidaccess)
-
-INTERPOSE(int, faccessat, (int folder, const char *path, int rights, int flags))
-{
-	return checked(NEXT(faccessat)(folder, path, rights, flags), folder, path, rights);
-}
-
-static char *resolved(char *result, const char *path, char *buffer)
-{
-	struct item item;
-
-	if (!falls_to_view(!result, AT_FDCWD, path, &item) || view_look(&item))
-		return result;
-	return buffer ? memcpy(buffer, item.path, strlen(item.path) + 1) : strdup(item.path);
-}
-
-INTERPOSE(char *, realpath, (const char *path, char *buffer))
-{
-	return resolved(NEXT(realpath)(path, buffer), path, buffer);
-}
-
-INTERPOSE(char *, __realpath_chk, (const char *path, char *buffer, size_t size))
-{
-	return resolved(NEXT(__realpath_chk)(path, buffer, size), path, buffer);
-}
-
-/* The view has no links and no extended attributes, which is not the same as having no file. */
-static ssize_t lacking(ssize_t result, const char *path, int error)
-{
-	struct item item;
-
-	if (!falls_to_view(result < 0, AT_FDCWD, path, &item) || view_look(&item))
-		return result;
-	return refuse(error);
-}
-
-INTERPOSE(ssize_t, readlink, (const char *path, char *buffer, size_t size))
-{
-	return lacking(NEXT(readlink)(path, buffer, size), path, EINVAL);
-}
-
-#define INTERPOSE_GETXATTR(name)                                                                \
-	INTERPOSE(ssize_t, name, (const char *path, const char *key, void *value, size_t size)) \
-	{                                                                                       \
-		return lacking(NEXT(name)(path, key, value, size), path, ENODATA);              \
-	}
-
-INTERPOSE_GETXATTR(getxattr)
-INTERPOSE_GETXATTR(lgetxattr)

@@ -1,28 +1,23 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * The calls that list a folder. A stream is always one of libc's, so any function may be given it;
- * the view's names follow whatever it holds. scandirat() is left alone on purpose: libibverbs
- * finds the kernel's devices with it, and must not find soft0 among them.
+ * the view's names follow whatever it holds.
  */
 #include "next.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include <sys/syscall.h>
 
 #include "view.h"
 
-#define MAX_LISTINGS 64
+#define MAX_LISTINGS 256
 
 struct listing {
 	_Atomic(DIR *) stream; /* NULL in a free slot; only the stream's user touches the rest */
 	bool real;	       /* the kernel has the folder too */
 	bool incomplete;
+	const char *path; /* while it is being filled */
 	size_t count;
 	size_t position;
 	struct dirent64 *entries;
@@ -41,50 +36,57 @@ static struct listing *listing_of(DIR *stream)
 	return NULL;
 }
 
-static void add_entry(void *argument, const char *path, const char *name, mode_t mode)
+static void add_entry(void *argument, const char *name, mode_t mode)
 {
 	struct listing *listing = argument;
-	struct dirent64 *entry = reallocarray(listing->entries, listing->count + 1, sizeof(*entry));
+	struct dirent64 *entry;
 
+	/* A device of the kernel's that has this name is left alone. */
+	if (listing->real && !syscall(SYS_faccessat, dirfd(listing->stream), name, F_OK))
+		return;
+	entry = reallocarray(listing->entries, listing->count + 1, sizeof(*entry));
 	if (!entry) {
 		listing->incomplete = true;
 		return;
 	}
 	listing->entries = entry;
 	entry += listing->count++;
-	*entry = (struct dirent64){ .d_ino = view_inode(path, name),
+	*entry = (struct dirent64){ .d_ino = view_inode(listing->path, name),
 				    .d_reclen = sizeof(*entry),
 				    .d_type = IFTODT(mode) };
 	snprintf(entry->d_name, sizeof(entry->d_name), "%s", name);
 }
 
 /* Adds the names in @item to @stream. If it cannot, it closes the stream. */
-static DIR *extend(DIR *stream, struct item *item, bool real)
+static DIR *extend(DIR *stream, const struct item *item, bool real)
 {
 	struct listing *listing = NULL;
+	int saved = errno, error = EMFILE;
 
 	for (int i = 0; !listing && i < MAX_LISTINGS; i++)
 		if (atomic_compare_exchange_strong(&listings[i].stream, &(DIR *){ NULL }, stream))
 			listing = &listings[i];
 	if (listing) {
+		struct request names = { .visit = add_entry, .argument = listing };
+
 		listings_open++;
 		listing->real = real;
 		listing->incomplete = false;
+		listing->path = item->path;
 		listing->count = listing->position = 0;
 		listing->entries = NULL;
 		if (!real) {
-			add_entry(listing, item->path, ".", S_IFDIR);
-			add_entry(listing, item->path, "..", S_IFDIR);
+			add_entry(listing, ".", S_IFDIR);
+			add_entry(listing, "..", S_IFDIR);
 		}
-		item->visit = add_entry;
-		item->argument = listing;
-		view_look(item);
-		if (!listing->incomplete)
-			return stream;
+		error = view_look(item->path, &names) || real ? 0 : errno;
+		error = listing->incomplete ? ENOMEM : error;
+		listing->path = NULL;
 	}
-	closedir(stream);
-	errno = listing ? ENOMEM : EMFILE;
-	return NULL;
+	if (error)
+		closedir(stream);
+	errno = error ?: saved;
+	return error ? NULL : stream;
 }
 
 INTERPOSE(int, closedir, (DIR * stream))
@@ -99,15 +101,26 @@ INTERPOSE(int, closedir, (DIR * stream))
 	return NEXT(closedir)(stream);
 }
 
+/* Adds our devices to a folder of the kernel's. */
+static DIR *extend_if_shared(DIR *stream, int folder, const char *path)
+{
+	struct item item;
+
+	if (stream && !listing_of(stream) && view_shares(folder, path, &item) && !item.error &&
+	    lists_devices(item.path))
+		return extend(stream, &item, true);
+	return stream;
+}
+
 INTERPOSE(DIR *, fdopendir, (int fd))
 {
 	DIR *stream = NEXT(fdopendir)(fd);
 	struct item item;
 	int ours, root;
 
-	if (stream || errno != ENOTDIR || !view_claims(fd, ".", &item) || view_look(&item) ||
-	    !S_ISDIR(item.mode))
-		return stream;
+	if (stream || !view_succeeds(fd, ".", 0, &item) || item.error)
+		return extend_if_shared(stream, fd, ".");
+	DISABLE_CANCELLATION();
 	/* libc wants a true folder under this number, but only while it makes the stream. */
 	ours = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	if (ours < 0)
@@ -117,33 +130,34 @@ INTERPOSE(DIR *, fdopendir, (int fd))
 		dup3(root, fd, O_CLOEXEC);
 		stream = NEXT(fdopendir)(fd);
 		dup3(ours, fd, O_CLOEXEC);
-		close(root);
+		close_nocancel(root);
 	}
-	close(ours);
+	close_nocancel(ours);
 	return stream ? extend(stream, &item, false) : NULL;
 }
 
-INTERPOSE(DIR *, opendir, (const char *path))
+static DIR *open_folder(const struct item *item)
 {
-	DIR *stream = NEXT(opendir)(path);
-	struct item item;
-	int fd;
+	DIR *stream = opendir("/");
+	int fd = stream ? view_open(item, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 
-	if ((!stream && errno != ENOENT) || !view_claims(AT_FDCWD, path, &item))
-		return stream;
-	if (stream)
-		return extend(stream, &item, true);
-	stream = NEXT(opendir)("/");
-	fd = stream ? view_open(&item, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
 	if (fd >= 0) {
 		/* So that a path relative to dirfd() leads into the view. */
 		dup3(fd, dirfd(stream), O_CLOEXEC);
-		close(fd);
-		return extend(stream, &item, false);
+		close_nocancel(fd);
+		return extend(stream, item, false);
 	}
 	if (stream)
 		closedir(stream);
 	return NULL;
+}
+
+INTERPOSE(DIR *, opendir, (const char *path))
+{
+	DIR *stream =
+		BY_PATH(AT_FDCWD, path, AT_READING, NULL, NEXT(opendir)(path), open_folder(&item));
+
+	return extend_if_shared(stream, AT_FDCWD, path);
 }
 
 INTERPOSE(void, rewinddir, (DIR * stream))
@@ -153,6 +167,26 @@ INTERPOSE(void, rewinddir, (DIR * stream))
 	if (listing)
 		listing->position = 0;
 	NEXT(rewinddir)(stream);
+}
+
+/* Past its first name of the view, a stream's position is the negative of their count, less 1. */
+INTERPOSE(long, telldir, (DIR * stream))
+{
+	struct listing *listing = listing_of(stream);
+
+	return listing && listing->position ? -(long)listing->position - 1 : NEXT(telldir)(stream);
+}
+
+INTERPOSE(void, seekdir, (DIR * stream, long position))
+{
+	struct listing *listing = listing_of(stream);
+
+	if (!listing || position >= 0)
+		NEXT(seekdir)(stream, position);
+	while (listing && position < 0 && !listing->position && readdir64(stream))
+		;
+	if (listing)
+		listing->position = position < 0 ? -(position + 1) : 0;
 }
 
 static struct dirent64 *take_entry64(struct listing *listing)
@@ -202,63 +236,101 @@ static int collect(void ***list, int count, const void *entry, size_t size)
 	return -1;
 }
 
+/* It finds the kernel's devices with scandirat(), under a lock that a list of ours would need. */
+static bool is_scanned_by_libibverbs(const char *path)
+{
+	return !strcmp(path, CLASS_FOLDER) || !strcmp(path, LEND_VERBS_FOLDER);
+}
+
+#define SCANDIR_PARAMETERS(bits)                            \
+	const char *path, struct dirent##bits ***result,    \
+		int (*wanted)(const struct dirent##bits *), \
+		int (*compare)(const struct dirent##bits **, const struct dirent##bits **)
+
 /* Inside libc, scandir() and glob() reach folders by names that cannot be interposed. */
-#define INTERPOSE_READERS(bits)                                                                 \
-	INTERPOSE(struct dirent##bits *, readdir##bits, (DIR * stream))                         \
-	{                                                                                       \
-		struct listing *listing = listing_of(stream);                                   \
-		struct dirent##bits *entry = NULL;                                              \
-                                                                                                \
-		if (!listing || listing->real)                                                  \
-			entry = NEXT(readdir##bits)(stream);                                    \
-		return entry || !listing ? entry : take_entry##bits(listing);                   \
-	}                                                                                       \
-                                                                                                \
-	INTERPOSE(int, scandir##bits,                                                           \
-		  (const char *path, struct dirent##bits ***result,                             \
-		   int (*wanted)(const struct dirent##bits *),                                  \
-		   int (*compare)(const struct dirent##bits **, const struct dirent##bits **))) \
-	{                                                                                       \
-		struct dirent##bits *entry;                                                     \
-		struct item item;                                                               \
-		void **list = NULL;                                                             \
-		int count = 0;                                                                  \
-		DIR *stream;                                                                    \
-                                                                                                \
-		if (!view_claims(AT_FDCWD, path, &item))                                        \
-			return NEXT(scandir##bits)(path, result, wanted, compare);              \
-		stream = opendir(path);                                                         \
-		if (!stream)                                                                    \
-			return -1;                                                              \
-		while (count >= 0 && (entry = readdir##bits(stream)))                           \
-			if (!wanted || wanted(entry))                                           \
-				count = collect(&list, count, entry, entry->d_reclen);          \
-		closedir(stream);                                                               \
-		if (count > 0 && compare)                                                       \
-			qsort(list, count, sizeof(*list), (comparison_fn_t)compare);            \
-		*result = (struct dirent##bits **)list;                                         \
-		return count;                                                                   \
-	}                                                                                       \
-                                                                                                \
-	static struct dirent##bits *read_for_glob##bits(void *stream)                           \
-	{                                                                                       \
-		return readdir##bits(stream);                                                   \
-	}                                                                                       \
-                                                                                                \
-	INTERPOSE(int, glob##bits,                                                              \
-		  (const char *pattern, int flags, int (*on_error)(const char *, int),          \
-		   glob##bits##_t *found))                                                      \
-	{                                                                                       \
-		if (!(flags & GLOB_ALTDIRFUNC) && strstr(pattern, "/infiniband/")) {            \
-			found->gl_opendir = open_for_glob;                                      \
-			found->gl_readdir = read_for_glob##bits;                                \
-			found->gl_closedir = close_for_glob;                                    \
-			found->gl_stat = stat##bits;                                            \
-			found->gl_lstat = lstat##bits;                                          \
-			flags |= GLOB_ALTDIRFUNC;                                               \
-		}                                                                               \
-		return NEXT(glob##bits)(pattern, flags, on_error, found);                       \
+#define INTERPOSE_READERS(bits)                                                               \
+	INTERPOSE(struct dirent##bits *, readdir##bits, (DIR * stream))                       \
+	{                                                                                     \
+		struct listing *listing = listing_of(stream);                                 \
+		struct dirent##bits *entry = NULL;                                            \
+                                                                                              \
+		if (!listing || listing->real)                                                \
+			entry = NEXT(readdir##bits)(stream);                                  \
+		return entry || !listing ? entry : take_entry##bits(listing);                 \
+	}                                                                                     \
+                                                                                              \
+	INTERPOSE(int, readdir##bits##_r,                                                     \
+		  (DIR * stream, struct dirent##bits * entry, struct dirent##bits * *result)) \
+	{                                                                                     \
+		if (!listing_of(stream))                                                      \
+			return NEXT(readdir##bits##_r)(stream, entry, result);                \
+		*result = readdir##bits(stream);                                              \
+		if (*result)                                                                  \
+			*result = memcpy(entry, *result,                                      \
+					 offsetof(struct dirent##bits, d_name) +              \
+						 strlen((*result)->d_name) + 1);              \
+		return 0;                                                                     \
+	}                                                                                     \
+                                                                                              \
+	static int scan##bits(SCANDIR_PARAMETERS(bits))                                       \
+	{                                                                                     \
+		DIR *stream = opendir(path);                                                  \
+		struct dirent##bits *entry;                                                   \
+		void **list = NULL;                                                           \
+		int count = 0;                                                                \
+                                                                                              \
+		if (!stream)                                                                  \
+			return -1;                                                            \
+		DISABLE_CANCELLATION();                                                       \
+		while (count >= 0 && (entry = readdir##bits(stream)))                         \
+			if (!wanted || wanted(entry))                                         \
+				count = collect(&list, count, entry, entry->d_reclen);        \
+		closedir(stream);                                                             \
+		if (count > 0 && compare)                                                     \
+			qsort(list, count, sizeof(*list), (comparison_fn_t)compare);          \
+		*result = (struct dirent##bits **)list;                                       \
+		return count;                                                                 \
+	}                                                                                     \
+                                                                                              \
+	INTERPOSE(int, scandir##bits, (SCANDIR_PARAMETERS(bits)))                             \
+	{                                                                                     \
+		struct item item;                                                             \
+                                                                                              \
+		if (!view_shares(AT_FDCWD, path, &item))                                      \
+			return NEXT(scandir##bits)(path, result, wanted, compare);            \
+		return scan##bits(path, result, wanted, compare);                             \
+	}                                                                                     \
+                                                                                              \
+	INTERPOSE(int, scandirat##bits, (int folder, SCANDIR_PARAMETERS(bits)))               \
+	{                                                                                     \
+		return BY_PATH(folder, path, 0, -1,                                           \
+			       NEXT(scandirat##bits)(folder, path, result, wanted, compare),  \
+			       is_scanned_by_libibverbs(path)                                 \
+				       ? refuse(ENOENT)                                       \
+				       : scan##bits(path, result, wanted, compare));          \
+	}                                                                                     \
+                                                                                              \
+	static struct dirent##bits *read_for_glob##bits(void *stream)                         \
+	{                                                                                     \
+		return readdir##bits(stream);                                                 \
+	}                                                                                     \
+                                                                                              \
+	INTERPOSE(int, glob##bits,                                                            \
+		  (const char *pattern, int flags, int (*on_error)(const char *, int),        \
+		   glob##bits##_t *found))                                                    \
+	{                                                                                     \
+		if (pattern && found && !(flags & GLOB_ALTDIRFUNC) &&                         \
+		    view_is_near(AT_FDCWD, pattern)) {                                        \
+			found->gl_opendir = open_for_glob;                                    \
+			found->gl_readdir = read_for_glob##bits;                              \
+			found->gl_closedir = close_for_glob;                                  \
+			found->gl_stat = stat##bits;                                          \
+			found->gl_lstat = lstat##bits;                                        \
+			flags |= GLOB_ALTDIRFUNC;                                             \
+		}                                                                             \
+		return NEXT(glob##bits)(pattern, flags, on_error, found);                     \
 	}
 
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 INTERPOSE_READERS()
 INTERPOSE_READERS(64)

@@ -16,6 +16,8 @@ static void *look_up(const char *name)
 	/* Before glibc 2.36, dlsym() gives the oldest of several versions. */
 	if (!strcmp(name, "realpath"))
 		function = dlvsym(RTLD_NEXT, name, "GLIBC_2.3");
+	else if (!strncmp(name, "nftw", 4))
+		function = dlvsym(RTLD_NEXT, name, "GLIBC_2.3.3");
 	else if (!strncmp(name, "glob", 4))
 		function = dlvsym(RTLD_NEXT, name, "GLIBC_2.27");
 	function = function ?: dlsym(RTLD_NEXT, name);

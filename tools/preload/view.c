@@ -1,143 +1,40 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Which paths are the view's, what is at each, and descriptors for them. Nothing is on disk. */
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+/* What is at a path of the view, and descriptors for it. Nothing is kept between calls. */
+#include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "view.h"
 
-/* A descriptor of ours is a memfd with its path in its name, which dup() and exec() keep. */
-#define MEMFD_PREFIX "anyverbs-view:"
-#define LINK_PREFIX "/memfd:" MEMFD_PREFIX
-#define LINK_SUFFIX " (deleted)"
+static atomic_bool attribute_opened;
 
-/* What follows @folder in @path, which is "" or begins with a slash; or NULL if it is outside. */
-static const char *below(const char *path, const char *folder)
-{
-	size_t length = strlen(folder);
-
-	if (strncmp(path, folder, length) != 0 || (path[length] && path[length] != '/'))
-		return NULL;
-	return path + length;
-}
-
-static bool is_ours(const char *path)
-{
-	return below(path, DEVICE_FOLDER) || below(path, NODE_FOLDER "/" DEVICE_NAME) ||
-	       !strcmp(path, CLASS_FOLDER) || !strcmp(path, NODE_FOLDER);
-}
-
-/* Appends @path without its "." and "..". Outside the view, ".." may cross a link, so we give up.
- */
-static bool append_plainly(struct item *item, const char *path)
-{
-	size_t used = strlen(item->path), length;
-
-	for (; *(path += strspn(path, "/")); path += length) {
-		length = strcspn(path, "/");
-		if (length == 2 && !strncmp(path, "..", 2)) {
-			if (!is_ours(item->path))
-				return false;
-			used = strrchr(item->path, '/') - item->path;
-		} else if (length > 1 || *path != '.') {
-			if (used + length + 2 > sizeof(item->path))
-				return false;
-			item->path[used++] = '/';
-			memcpy(item->path + used, path, length);
-			used += length;
-		}
-		item->path[used] = '\0';
-	}
-	return true;
-}
-
-static bool start_at(struct item *item, int folder)
-{
-	char link[32], target[sizeof(item->path) + sizeof(LINK_PREFIX LINK_SUFFIX)];
-	char *start = target, *suffix;
-	long length;
-
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", folder);
-	length = syscall(SYS_readlinkat, AT_FDCWD, link, target, sizeof(target) - 1);
-	if (length <= 0)
-		return false;
-	target[length] = '\0';
-	suffix = strstr(target, LINK_SUFFIX);
-	if (suffix && !strncmp(target, LINK_PREFIX, strlen(LINK_PREFIX))) {
-		start += strlen(LINK_PREFIX);
-		*suffix = '\0';
-	}
-	return append_plainly(item, start);
-}
-
-static bool is_shown(void)
-{
-	const char *setting = secure_getenv("ANYVERBS_SOFT");
-
-	/* A device of the kernel's that has this name is left alone. */
-	return setting && !strcasecmp(setting, "on") &&
-	       syscall(SYS_faccessat, AT_FDCWD, DEVICE_FOLDER, F_OK);
-}
-
-bool view_claims(int folder, const char *path, struct item *item)
-{
-	bool absolute = path[0] == '/', claimed;
-	int saved = errno;
-
-	/* Nearly every call ends here, at no system call. To the kernel our folders are files. */
-	if (absolute ? !strstr(path, "/infiniband")
-		     : folder < 0 || (errno != ENOTDIR && !below(path, DEVICE_NAME)))
-		return false;
-	*item = (struct item){ 0 };
-	claimed = (absolute || start_at(item, folder)) && append_plainly(item, path) &&
-		  is_ours(item->path) && is_shown();
-	errno = saved;
-	return claimed;
-}
-
-void view_offer(struct item *item, const char *path, mode_t mode, const char *text)
-{
-	const char *rest = below(path, item->path);
-	char name[sizeof(item->last_name)];
-
-	if (!rest)
-		return;
-	item->mode = *rest ? S_IFDIR | 0755 : mode;
-	if (!*rest) {
-		snprintf(item->text, sizeof(item->text), "%s", text);
-		return;
-	}
-	rest++;
-	snprintf(name, sizeof(name), "%.*s", (int)strcspn(rest, "/"), rest);
-	if (item->visit && strcmp(name, item->last_name) != 0)
-		item->visit(item->argument, item->path, name, strchr(rest, '/') ? S_IFDIR : mode);
-	memcpy(item->last_name, name, sizeof(name));
-}
-
-int view_look(struct item *item)
+mode_t view_look(const char *path, struct request *request)
 {
 	int saved = errno;
+	mode_t mode;
 
-	item->last_name[0] = '\0';
-	view_offer(item, NODE_FOLDER "/" DEVICE_NAME, S_IFCHR | 0666, "");
-	view_offer(item, DEVICE_FOLDER, S_IFDIR | 0755, "");
-	if (below(item->path, DEVICE_FOLDER))
-		device_describe(item);
-	errno = item->mode ? saved : ENOENT;
-	return item->mode ? 0 : -1;
+	DISABLE_CANCELLATION();
+	mode = borrowed_look(path, request);
+	if (!mode || S_ISDIR(mode))
+		mode = soft_look(path, request) ?: mode;
+	if (mode)
+		errno = saved;
+	return mode;
 }
 
 static int refusal_to_open(mode_t mode, int flags)
 {
 	if (!S_ISDIR(mode) && (flags & O_DIRECTORY))
 		return ENOTDIR;
-	/* No driver is behind the node: soft0 is reached through the library alone. */
+	if (flags & O_PATH)
+		return 0;
+	if ((flags & O_CREAT) && (flags & O_EXCL))
+		return EEXIST;
+	if (S_ISLNK(mode))
+		return ELOOP;
+	/* No driver is behind the node: the device is reached through the library alone. */
 	if (S_ISCHR(mode))
 		return ENXIO;
 	if ((flags & O_ACCMODE) != O_RDONLY)
@@ -145,32 +42,60 @@ static int refusal_to_open(mode_t mode, int flags)
 	return 0;
 }
 
-int view_open(struct item *item, int flags)
+static int fill(int fd, const struct request *contents)
 {
-	char name[sizeof(MEMFD_PREFIX) + sizeof(item->path)];
-	int fd, error;
+	struct rlimit limit;
 
-	if (view_look(item))
+	/* Past the limit, the write would raise SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < contents->size)
+		return refuse(EFBIG);
+	if (pwrite(fd, contents->text, contents->size, 0) < 0 || fchmod(fd, MEMFD_MODE & ALLPERMS))
 		return -1;
-	error = refusal_to_open(item->mode, flags);
-	if (error) {
-		errno = error;
-		return -1;
+	return fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK);
+}
+
+/* Not inlined: open() may be called on a signal's small stack. */
+NOINLINE int view_open(const struct item *item, int flags)
+{
+	char name[sizeof(NAME_TAG) + sizeof(item->path)], text[ATTRIBUTE_SIZE] = "";
+	int fd, error = refusal_to_open(item->mode, flags);
+	struct request contents = { .text = text };
+
+	if (error)
+		return refuse(error);
+	DISABLE_CANCELLATION();
+	if (S_ISREG(item->mode) && !(flags & O_PATH)) {
+		if (!view_look(item->path, &contents))
+			return -1;
+		/* Programs know an empty GID slot by a read() that gives EINVAL, as this one's
+		 * does. */
+		if (!contents.size)
+			return epoll_create1(flags & O_CLOEXEC ? EPOLL_CLOEXEC : 0);
+		attribute_opened = true;
 	}
-	/* Programs know an empty GID slot by a read() that gives EINVAL, as one of this does. */
-	if (S_ISREG(item->mode) && !item->text[0])
-		return epoll_create1(flags & O_CLOEXEC ? EPOLL_CLOEXEC : 0);
-
-	snprintf(name, sizeof(name), MEMFD_PREFIX "%s", item->path);
+	snprintf(name, sizeof(name), NAME_TAG "%s", item->path);
 	fd = memfd_create(name, MFD_ALLOW_SEALING | (flags & O_CLOEXEC ? MFD_CLOEXEC : 0));
-	if (fd < 0 || (pwrite(fd, item->text, strlen(item->text), 0) >= 0 &&
-		       !fchmod(fd, S_ISDIR(item->mode) ? FOLDER_MARK & ALLPERMS : 0444) &&
-		       !fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK)))
+	if (fd < 0 || !fill(fd, &contents))
 		return fd;
-	error = errno;
-	close(fd);
-	errno = error;
+	close_nocancel(fd);
 	return -1;
+}
+
+void view_refresh(int fd)
+{
+	int saved = errno, fresh = -1;
+	struct item item;
+
+	/* Only a memfd has seals. */
+	if (attribute_opened && fcntl(fd, F_GET_SEALS) > 0 &&
+	    view_resolve(fd, "", AT_EMPTY_PATH, &item) && !item.error && S_ISREG(item.mode))
+		fresh = view_open(&item, O_RDONLY | O_CLOEXEC);
+	if (fresh >= 0) {
+		syscall(SYS_lseek, fresh, lseek(fd, 0, SEEK_CUR), SEEK_SET);
+		dup3(fresh, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0);
+		close_nocancel(fresh);
+	}
+	errno = saved;
 }
 
 static ino_t hash(ino_t sum, const char *text)

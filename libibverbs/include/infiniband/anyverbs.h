@@ -30,6 +30,7 @@ const char *anyverbs_last_error(void);
 
 /*
  * Why @qp last completed a request in error, or "" if it has not since it was created or reset.
+ * It is always "" on a device that the system's library drives.
  * The flushes that follow an error do not replace its reason. The text belongs to this thread
  * and lasts until it calls this function again.
  */
@@ -37,6 +38,12 @@ const char *anyverbs_qp_last_error(struct ibv_qp *qp);
 
 /* The provider that drives @device, such as "rxe". */
 const char *anyverbs_device_provider(struct ibv_device *device);
+
+/* Whose provider that is: "own", or "system" for one of the distribution's libibverbs. */
+const char *anyverbs_device_driver(struct ibv_device *device);
+
+/* Why, such as "ANYVERBS_DRIVER is own". */
+const char *anyverbs_device_driver_reason(struct ibv_device *device);
 
 /* What its provider wants users of @device to know, or "". */
 const char *anyverbs_device_note(struct ibv_device *device);
@@ -79,6 +86,9 @@ bool anyverbs_log_enabled(enum anyverbs_log_level level);
 
 /* Writes a line to standard error if @level is enabled. No newline is needed; errno is kept. */
 void anyverbs_log(enum anyverbs_log_level level, const char *format, ...) ANYVERBS_PRINTF(2, 3);
+
+/* The same, whatever the level, for what a user must know. Only ANYVERBS_LOG=off silences it. */
+void anyverbs_log_unasked(const char *format, ...) ANYVERBS_PRINTF(1, 2);
 
 /*
  * For libraries above this one, and for a provider's fast path: makes "@verb: @format" this

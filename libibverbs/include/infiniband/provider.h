@@ -22,11 +22,21 @@ extern "C" {
 /* The core loads providers that were built for this version or an earlier one. */
 #define ANYVERBS_PROVIDER_VERSION 1
 
+struct anyverbs_ops;
+
 struct anyverbs_context {
 	struct ibv_context ibv; /* cmd_fd is of no use on a software device */
 	/* open() may set the largest cap.max_inline_data, for the core to check. 0: not known. */
 	uint32_t max_inline_data;
-	uint64_t reserved[4];
+	union {
+		struct {
+			/* open() may set this, to change the context's copy of the operations. */
+			void (*adjust_ops)(struct anyverbs_ops *ops);
+			/* A software device may. librdmacm asks before it sends each MAD. */
+			bool (*loses_mad)(struct ibv_context *context);
+		};
+		uint64_t reserved[4];
+	};
 };
 
 /*
@@ -44,7 +54,7 @@ struct anyverbs_pd {
 
 struct anyverbs_mr {
 	struct ibv_mr ibv;
-	uint64_t iova;	     /* what requests call its first byte; 0 with IBV_ACCESS_ZERO_BASED */
+	uint64_t iova;	     /* what requests call its first byte */
 	unsigned int access; /* may hold bits of IBV_ACCESS_OPTIONAL_RANGE, which can be ignored */
 	struct ibv_buf *buf; /* the buffer that the program said it lies in, or NULL */
 	uint64_t reserved[4];
@@ -112,7 +122,7 @@ static inline bool anyverbs_pd_is_single_threaded(struct ibv_pd *pd)
  *
  * Control operations return 0 or a negative errno, best through anyverbs_fail(). They may run in
  * several threads at once; the core serialises only changes to one QP, SRQ or CQ. It holds no
- * lock that the helpers below need.
+ * lock that the helpers below need, and has turned cancellation off.
  *
  * When a program closes a context that still has objects, the core destroys each of them through
  * this table, users before what they use, and then calls close().
@@ -262,6 +272,28 @@ struct anyverbs_ops {
 	int (*alloc_buf)(struct ibv_buf *buf);
 	int (*free_buf)(struct ibv_buf *buf);
 	int (*export_buf)(struct ibv_buf *buf); /* returns a new descriptor */
+
+	/*
+	 * Optional. The program has failed to destroy @object, of any kind, as @problem says. If it
+	 * succeeds before it closes the context, this is called again with NULL for @problem.
+	 */
+	void (*destroy_failed)(struct ibv_context *context, const void *object,
+			       const char *problem);
+
+	/*
+	 * Optional, on a software device: ibv_get_cq_event() is about to sleep, and @cq is where
+	 * its channel's last event came from. It may do the device's work for some microseconds,
+	 * until an atomic load finds *@raised set. One thread at a time does this for a channel.
+	 */
+	void (*spin_for_event)(struct ibv_cq *cq, const int *raised);
+	/* For soft0 alone. As above, but a peer has signalled the channel, and it must not wait. */
+	void (*collect_events)(struct ibv_cq *cq, const int *raised);
+	/*
+	 * Optional. Text for the end of a reason, which says where the value that ibv_devinfo
+	 * calls @key comes from, or "". With it, the core refuses what query_device() leaves out.
+	 */
+	struct anyverbs_text (*cite)(struct ibv_context *context, const char *key,
+				     unsigned int port);
 };
 
 /* A kernel device, for a provider to recognise. A string that is not known is "". */
@@ -286,6 +318,8 @@ struct anyverbs_device_list;
 enum anyverbs_provider_flags {
 	/* Registered memory is not pinned, so ibv_fork_init() must leave its pages alone. */
 	ANYVERBS_PROVIDER_FORK_SAFE = 1 << 0,
+	/* Unless ANYVERBS_DRIVER says so, it drives only what the system's libibverbs cannot. */
+	ANYVERBS_PROVIDER_PREFER_SYSTEM = 1 << 1,
 };
 
 struct anyverbs_provider {
@@ -336,14 +370,15 @@ int anyverbs_check_flags(const char *field, enum anyverbs_names set, uint64_t fl
 
 /*
  * 0 if all of the range is mapped and readable, and writable if @write; else -EFAULT with the
- * first bad address. It reads /proc/self/maps, and passes everything where that is absent.
+ * first bad address. It reads the mappings in /proc, and passes everything where that is absent.
  */
 int anyverbs_check_range(const void *addr, size_t length, bool write);
 
 /* Reasons, for the fast path. Anything else goes through anyverbs_set_error(). */
 
 enum anyverbs_refusal {
-	ANYVERBS_QUEUE_FULL,	  /* ENOMEM; @limit is the depth */
+	/* ENOMEM; @limit is the depth. @value is not 0 if receives are known to have completed. */
+	ANYVERBS_QUEUE_FULL,
 	ANYVERBS_ONLY_UNSIGNALED, /* ENOMEM; full, and no request in it will complete; @limit too */
 	ANYVERBS_TOO_MANY_SGES,	  /* EINVAL; @value and @limit */
 	ANYVERBS_INLINE_TOO_LONG, /* EINVAL; @value and @limit, in bytes */

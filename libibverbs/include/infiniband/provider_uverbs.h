@@ -109,24 +109,50 @@ void anyverbs_doorbell_init(struct anyverbs_doorbell *doorbell, struct ibv_qp *q
 /* The slow half of anyverbs_doorbell_ring(), after write() gave @error. */
 int anyverbs_doorbell_retry(struct anyverbs_doorbell *doorbell, int error) __attribute__((cold));
 
-/* Returns 0, or a positive errno with errno and the reason set. It is no cancellation point. */
-static inline int anyverbs_doorbell_ring(struct anyverbs_doorbell *doorbell)
+static inline int anyverbs_doorbell_call_(struct anyverbs_doorbell *doorbell, long call,
+					  unsigned long second, unsigned long third)
 {
 	long result;
 
 #if defined(__x86_64__) && !defined(__ILP32__)
 	__asm__ volatile("syscall"
 			 : "=a"(result)
-			 : "0"((long)SYS_write), "D"(doorbell->fd), "S"(doorbell->command),
-			   "d"(sizeof(doorbell->command))
+			 : "0"(call), "D"(doorbell->fd), "S"(second), "d"(third)
 			 : "rcx", "r11", "memory");
 #else
-	result = syscall(SYS_write, doorbell->fd, doorbell->command, sizeof(doorbell->command));
+	result = syscall(call, doorbell->fd, second, third);
 	if (result < 0)
 		result = -errno;
 #endif
 	return __builtin_expect(result < 0, 0) ? anyverbs_doorbell_retry(doorbell, (int)-result)
 					       : 0;
+}
+
+/* Returns 0, or a positive errno with errno and the reason set. It is no cancellation point. */
+static inline int anyverbs_doorbell_ring(struct anyverbs_doorbell *doorbell)
+{
+	return anyverbs_doorbell_call_(doorbell, SYS_write, (uintptr_t)doorbell->command,
+				       sizeof(doorbell->command));
+}
+
+/*
+ * A doorbell that also holds the system call which rings it. A borrowed device takes no write(), so
+ * this is as quick there as anywhere, while the one above tries that first.
+ */
+struct anyverbs_doorbell_ex {
+	struct anyverbs_doorbell base;
+	long call;
+	unsigned long arguments[2]; /* those after the descriptor */
+	uint64_t method[9];
+};
+
+/* Call it after anyverbs_cmd_create_qp(). @doorbell must not move afterwards. */
+void anyverbs_doorbell_init_ex(struct anyverbs_doorbell_ex *doorbell, struct ibv_qp *qp);
+
+static inline int anyverbs_doorbell_ring_ex(struct anyverbs_doorbell_ex *doorbell)
+{
+	return anyverbs_doorbell_call_(&doorbell->base, doorbell->call, doorbell->arguments[0],
+				       doorbell->arguments[1]);
 }
 
 #ifdef __cplusplus

@@ -100,7 +100,11 @@ static const char *(*last_error)(void);
 
 __attribute__((constructor)) static void find_last_error(void)
 {
-	last_error = (const char *(*)(void))optional_function("anyverbs_last_error");
+	const char *driver = getenv("ANYVERBS_DRIVER");
+
+	/* Beneath anyverbs, the system's providers are held to what they do without it. */
+	if (!driver || strcmp(driver, "system") != 0)
+		last_error = (const char *(*)(void))optional_function("anyverbs_last_error");
 }
 
 bool library_is_ours(void)
@@ -121,6 +125,12 @@ void check_equal(const char *text, uint64_t value, uint64_t expected)
 		give_up("%s is %lld (%#llx), not %lld (%#llx)", text, (long long)value,
 			(unsigned long long)value, (long long)expected,
 			(unsigned long long)expected);
+}
+
+void give_up_at(const char *file, int line, const char *text)
+{
+	mark_line(file, line);
+	give_up("not true: %s (errno: %s; last error: %s)", text, strerror(errno), reason());
 }
 
 void give_up_on(const char *call, int error)

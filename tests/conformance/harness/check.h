@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define MUST_FAILED give_up_at
+#include "tests/harness/must.h"
 #include "util/compiler.h"
 
 enum test_flags {
@@ -57,6 +59,7 @@ void need(const char *capability, bool present);
 
 void mark_line(const char *file, int line);
 void check_equal(const char *text, uint64_t value, uint64_t expected);
+_Noreturn void give_up_at(const char *file, int line, const char *text);
 _Noreturn void give_up_on(const char *call, int error);
 void check_success(const char *text, long result);
 void check_refusal(const char *text, int error, int expected, const char *words);
@@ -65,16 +68,8 @@ void forget_reason(void);
 /* Makes a failure inside a helper point at the test's own line. */
 #define MARKED(call) (mark_line(__FILE__, __LINE__), call)
 
-#define CHECK(condition) ((condition) ? (void)0 : MARKED(give_up("not true: %s", #condition)))
 #define EQUAL(value, expected) MARKED(check_equal(#value, value, expected))
 #define OK(call) MARKED(check_success(#call, call))
-#define MADE(call)                                        \
-	({                                                \
-		__auto_type made = (call);                \
-		if (!made)                                \
-			MARKED(give_up_on(#call, errno)); \
-		made;                                     \
-	})
 
 /*
  * A near call must fail with @error (or ANY_ERROR) in the convention of its manual page. On

@@ -7,7 +7,7 @@
 static struct rdma_cm_id *id_new(void)
 {
 	struct rdma_event_channel *channel =
-		keep(OBJECT_CM_CHANNEL, MADE(rdma_create_event_channel()));
+		keep(OBJECT_CM_CHANNEL, MUST(rdma_create_event_channel()));
 	struct rdma_cm_id *id;
 
 	OK(rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));

@@ -26,9 +26,9 @@ struct ibv_device *find_device(struct ibv_device **list)
 
 struct ibv_context *context_open(void)
 {
-	struct ibv_device **list = MADE(ibv_get_device_list(NULL));
-	struct ibv_device *device = MADE(find_device(list));
-	struct ibv_context *context = MADE(ibv_open_device(device));
+	struct ibv_device **list = MUST(ibv_get_device_list(NULL));
+	struct ibv_device *device = MUST(find_device(list));
+	struct ibv_context *context = MUST(ibv_open_device(device));
 
 	ibv_free_device_list(list);
 	return context;
@@ -86,7 +86,7 @@ void end_open(struct end *end)
 void *keep(enum object_kind kind, void *object)
 {
 	pthread_mutex_lock(&kept_lock);
-	kept = MADE(realloc(kept, (kept_count + 1) * sizeof(*kept)));
+	kept = MUST(realloc(kept, (kept_count + 1) * sizeof(*kept)));
 	kept[kept_count++] = (struct kept){ kind, object };
 	pthread_mutex_unlock(&kept_lock);
 	return object;
@@ -137,7 +137,7 @@ static enum object_kind forget(void *object)
 	pthread_mutex_lock(&kept_lock);
 	while (i < kept_count && kept[i].object != object)
 		i++;
-	CHECK(i < kept_count);
+	MUST(i < kept_count);
 	kind = kept[i].kind;
 	memmove(kept + i, kept + i + 1, (--kept_count - i) * sizeof(*kept));
 	pthread_mutex_unlock(&kept_lock);

@@ -49,7 +49,7 @@ REMOTE(bool, took_event, enum ibv_event_type, type, void *, element, bool, must_
 					ibv_event_type_str(unclaimed[i].event_type));
 			return false;
 		}
-		CHECK(unclaimed_count < ARRAY_SIZE(unclaimed));
+		MUST(unclaimed_count < ARRAY_SIZE(unclaimed));
 		OK(ibv_get_async_event(end->context, &unclaimed[unclaimed_count]));
 		ibv_ack_async_event(&unclaimed[unclaimed_count++]);
 	}

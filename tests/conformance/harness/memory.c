@@ -83,7 +83,7 @@ int temporary_file(char path[PATH_MAX])
 	snprintf(path, PATH_MAX, "%s/conformance-XXXXXX",
 		 folder && !access(folder, W_OK) ? folder : "/tmp");
 	fd = mkostemp(path, O_CLOEXEC);
-	CHECK(fd >= 0);
+	MUST(fd >= 0);
 	OK(fchmod(fd, 0644));
 	return fd;
 }
@@ -96,22 +96,26 @@ static uint8_t *map_memory(struct allocation *allocation, size_t size, enum memo
 	if (kind == MEMORY_SHARED) {
 		flags |= MAP_ANONYMOUS;
 	} else {
-		allocation->fd = kind == MEMORY_MEMFD ? memfd_create("buffer", MFD_CLOEXEC)
-						      : temporary_file(path);
-		CHECK(allocation->fd >= 0);
+		allocation->fd = kind == MEMORY_MEMFD
+					 ? memfd_create("buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING)
+					 : temporary_file(path);
+		MUST(allocation->fd >= 0);
 		if (kind != MEMORY_MEMFD)
 			OK(unlink(path));
 		OK(ftruncate(allocation->fd, size));
+		/* Peers map only a file that cannot shrink. */
+		if (kind == MEMORY_MEMFD)
+			OK(fcntl(allocation->fd, F_ADD_SEALS, F_SEAL_SHRINK));
 	}
 	allocation->mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, allocation->fd, 0);
 	allocation->mapping_size = size;
-	CHECK(allocation->mapping != MAP_FAILED);
+	MUST(allocation->mapping != MAP_FAILED);
 	return allocation->mapping;
 }
 
 REMOTE(struct buffer, memory_new, size_t, length, enum memory_kind, kind)
 {
-	struct allocation *allocation = keep(OBJECT_MEMORY, MADE(calloc(1, sizeof(*allocation))));
+	struct allocation *allocation = keep(OBJECT_MEMORY, MUST(calloc(1, sizeof(*allocation))));
 	size_t page = getpagesize(), guarded = length + 2 * GUARD_SIZE;
 	uint8_t *data;
 
@@ -251,7 +255,7 @@ static REMOTE(struct bytes, peek_at, struct buffer, buffer)
 {
 	struct bytes bytes = { 0 };
 
-	CHECK(buffer.length <= PEEK_SIZE);
+	MUST(buffer.length <= PEEK_SIZE);
 	copy_bytes(bytes.byte, buffer.data, buffer.length);
 	return bytes;
 }

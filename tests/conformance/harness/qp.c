@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "runner.h"
+#include "tests/harness/setup.h"
 
 _Thread_local struct plan plan;
 
@@ -77,14 +78,17 @@ REMOTE(struct ibv_cq *, cq_new, struct plan, how, struct ibv_comp_channel *, cha
 		.cqe = how.cq_size,
 		.cq_context = end,
 		.channel = channel,
+		.comp_vector = how.comp_vector,
+		.comp_mask = how.cq_parent_domain ? IBV_CQ_INIT_ATTR_MASK_PD : 0,
+		.parent_domain = how.cq_parent_domain,
 		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
 			    IBV_WC_EX_WITH_SRC_QP | IBV_WC_EX_WITH_SLID | IBV_WC_EX_WITH_SL |
 			    IBV_WC_EX_WITH_DLID_PATH_BITS,
 	};
 
-	if (options.poll_ex)
+	if (options.poll_ex || how.cq_parent_domain)
 		return ibv_cq_ex_to_cq(KEEP(ibv_create_cq_ex(end->context, &attr)));
-	return KEEP(ibv_create_cq(end->context, how.cq_size, end, channel, 0));
+	return KEEP(ibv_create_cq(end->context, how.cq_size, end, channel, how.comp_vector));
 }
 
 REMOTE(struct ibv_xrcd *, xrcd_new, int, fd)
@@ -182,10 +186,16 @@ static REMOTE(struct qp, qp_make, struct plan, how, enum ibv_qp_type, type)
 	return qp;
 }
 
+static enum ibv_qp_type type_at(const struct end *end)
+{
+	if (transport == XRC)
+		return end == near ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV;
+	return qp_type();
+}
+
 struct qp qp_new(struct end *end)
 {
-	enum ibv_qp_type xrc_type = end == near ? IBV_QPT_XRC_SEND : IBV_QPT_XRC_RECV;
-	struct qp qp = qp_make(end, plan, transport == XRC ? xrc_type : qp_type());
+	struct qp qp = qp_make(end, plan, type_at(end));
 
 	need(plan.more_send_ops ? plan.more_capability : "post-wr", qp.ibv);
 	return qp;
@@ -194,9 +204,6 @@ struct qp qp_new(struct end *end)
 int qp_step_attributes(const struct qp *qp, const struct qp *peer, enum ibv_qp_state state,
 		       struct ibv_qp_attr *attr)
 {
-	bool reliable = transport != UC && transport != UD;
-	int mask = IBV_QP_STATE;
-
 	*attr = (struct ibv_qp_attr){
 		.qp_state = state,
 		.port_num = options.port,
@@ -215,22 +222,7 @@ int qp_step_attributes(const struct qp *qp, const struct qp *peer, enum ibv_qp_s
 		.retry_cnt = plan.retry_count,
 		.rnr_retry = plan.rnr_retry,
 	};
-	if (state == IBV_QPS_INIT)
-		return mask | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-		       (transport == UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-	if (state == IBV_QPS_RTR) {
-		if (transport != UD)
-			mask |= IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-		if (reliable && !(transport == XRC && end_of(*qp) == near))
-			mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-		return mask;
-	}
-	if (transport == XRC && end_of(*qp) != near)
-		return mask | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT;
-	if (reliable)
-		mask |= IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-			IBV_QP_MAX_QP_RD_ATOMIC;
-	return mask | IBV_QP_SQ_PSN;
+	return setup_mask(type_at(end_of(*qp)), state);
 }
 
 REMOTE(int, try_modify, struct ibv_qp *, qp, struct ibv_qp_attr, attr, int, mask)

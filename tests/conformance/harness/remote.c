@@ -16,14 +16,14 @@ struct request {
 	size_t size;
 };
 
-/* A lane joins one thread here to one thread in each agent. Lane 0 is the main thread's. */
+/* Each thread of an agent has a socket, and serves one thread here. Thread 0 is the main one. */
 static struct agent {
 	pid_t pid;
-	int lanes;
-	int sockets[MAX_LANES];
+	int threads;
+	int sockets[MAX_AGENT_THREADS];
 } agents[MAX_ENDS];
 
-_Thread_local int lane;
+_Thread_local int agent_thread;
 bool in_agent;
 
 extern char etext;
@@ -59,7 +59,8 @@ static bool send_request(const struct end *end, void (*serve)(struct end *, void
 	struct request request = { distance_to((intptr_t)serve), distance_to((intptr_t)&etext),
 				   end - ends, size };
 
-	return write_both(agents[end - ends].sockets[lane], &request, sizeof(request), call, size);
+	return write_both(agents[end - ends].sockets[agent_thread], &request, sizeof(request), call,
+			  size);
 }
 
 void run_at(struct end *end, void (*serve)(struct end *, void *), void *call, size_t size)
@@ -72,8 +73,8 @@ void run_at(struct end *end, void (*serve)(struct end *, void *), void *call, si
 		return;
 	}
 	if (!send_request(end, serve, call, size) ||
-	    !read_all(agent->sockets[lane], &error, sizeof(error)) ||
-	    !read_all(agent->sockets[lane], call, size))
+	    !read_all(agent->sockets[agent_thread], &error, sizeof(error)) ||
+	    !read_all(agent->sockets[agent_thread], call, size))
 		give_up("the far end's process has ended");
 	errno = error;
 }
@@ -125,30 +126,30 @@ static _Noreturn void exec_wrapped(int socket)
 	_exit(1);
 }
 
-static void hang_up(struct agent *agent, int lanes_to_keep)
+static void hang_up(struct agent *agent, int threads_to_keep)
 {
-	while (agent->lanes > lanes_to_keep)
-		close(agent->sockets[--agent->lanes]);
+	while (agent->threads > threads_to_keep)
+		close(agent->sockets[--agent->threads]);
 }
 
-/* The agent's own side of each lane. */
+/* The agent's own side of each socket. */
 static struct agent served;
-static pthread_t lane_threads[MAX_LANES];
+static pthread_t served_threads[MAX_AGENT_THREADS];
 
-void agent_start(struct end *end, int lanes)
+void agent_start(struct end *end, int threads)
 {
 	struct agent *agent = &agents[end - ends];
 
-	for (int i = 0; i < lanes; i++) {
+	for (int i = 0; i < threads; i++) {
 		int sockets[2];
 
 		OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets));
-		agent->sockets[agent->lanes++] = sockets[0];
-		served.sockets[served.lanes++] = sockets[1];
+		agent->sockets[agent->threads++] = sockets[0];
+		served.sockets[served.threads++] = sockets[1];
 	}
 	fflush(NULL);
 	agent->pid = fork();
-	CHECK(agent->pid >= 0);
+	MUST(agent->pid >= 0);
 	if (!agent->pid) {
 		for (int i = 0; i < MAX_ENDS; i++) {
 			hang_up(&agents[i], 0);
@@ -161,29 +162,30 @@ void agent_start(struct end *end, int lanes)
 	hang_up(&served, 0);
 }
 
-static void *serve_lane(void *socket)
+static void *serve_socket(void *socket)
 {
 	serve_requests(*(int *)socket, *(int *)socket);
 	return NULL;
 }
 
-static REMOTE(int, run_lanes, bool, start)
+static REMOTE(int, run_threads, bool, start)
 {
-	for (int i = 1; i < served.lanes; i++)
-		OK(start ? pthread_create(&lane_threads[i], NULL, serve_lane, &served.sockets[i])
-			 : pthread_join(lane_threads[i], NULL));
+	for (int i = 1; i < served.threads; i++)
+		OK(start ? pthread_create(&served_threads[i], NULL, serve_socket,
+					  &served.sockets[i])
+			 : pthread_join(served_threads[i], NULL));
 	return 0;
 }
 
-void agent_open_lanes(struct end *end)
+void agent_start_threads(struct end *end)
 {
-	run_lanes(end, true);
+	run_threads(end, true);
 }
 
-void agent_close_lanes(struct end *end)
+void agent_join_threads(struct end *end)
 {
 	hang_up(&agents[end - ends], 1);
-	run_lanes(end, false);
+	run_threads(end, false);
 }
 
 static int agent_wait(struct agent *agent)
@@ -213,8 +215,8 @@ void agent_kill(struct end *end)
 	struct agent *agent = &agents[end - ends];
 	char byte = 0;
 
-	CHECK(send_request(end, die, &byte, 1));
-	CHECK(!read_all(agent->sockets[lane], &byte, 1));
+	MUST(send_request(end, die, &byte, 1));
+	MUST(!read_all(agent->sockets[agent_thread], &byte, 1));
 	agent_wait(agent);
 	end->context = NULL;
 }

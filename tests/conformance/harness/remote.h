@@ -51,15 +51,15 @@ struct end;
 void run_at(struct end *end, void (*serve)(struct end *, void *), void *call, size_t size);
 
 /* An agent is a process that holds one end. Between calls it sleeps in read(). */
-void agent_start(struct end *end, int lanes);
+void agent_start(struct end *end, int threads);
 void agent_finish(struct end *end);
 void agent_kill(struct end *end);
 _Noreturn void agent_serve(int in, int out);
 
-/* Threads that call at the same time each set a lane of their own, from 1 up. */
-#define MAX_LANES 17
-extern _Thread_local int lane;
-void agent_open_lanes(struct end *end);
-void agent_close_lanes(struct end *end);
+/* Threads that call at the same time each set an agent_thread of their own, from 1 up. */
+#define MAX_AGENT_THREADS 33
+extern _Thread_local int agent_thread;
+void agent_start_threads(struct end *end);
+void agent_join_threads(struct end *end);
 
 #endif

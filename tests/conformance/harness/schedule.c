@@ -47,7 +47,7 @@ static void start(struct run *run, const sigset_t *mask)
 	exit(0);
 }
 
-/* Leaves out cmocka's banners: the verdict has said as much. */
+/* Leaves out cmocka's banners: the line above has said as much. */
 static void show_log(const struct run *run)
 {
 	FILE *log = fdopen(dup(run->log), "r");
@@ -67,25 +67,25 @@ static void show_log(const struct run *run)
 static void judge(const struct run *run, int status)
 {
 	enum expectation outcome = status ? FAILS : run->inexact ? INEXACT : PASSES;
-	const char *verdict = "ok";
+	const char *label = "ok";
 	int *tally = &passed;
 
 	if (!status && *run->lacking) {
 		bool allowed = !options.pin_skips || known_to_lack(run->lacking);
 
-		verdict = allowed ? "skipped" : "LOST";
+		label = allowed ? "skipped" : "LOST";
 		tally = allowed ? &skipped : &wrong;
 	} else if (outcome != run->expectation && run->expectation != VARIES) {
-		verdict = outcome == PASSES ? "PASSED, though listed as differing:" : "FAILED";
+		label = outcome == PASSES ? "PASSED, though listed as differing:" : "FAILED";
 		tally = &wrong;
 	} else if (outcome != PASSES) {
-		verdict = "known";
+		label = "known";
 		tally = &known;
 	}
 	++*tally;
 	if (tally != &wrong && !options.verbose)
 		return;
-	printf("%-7s %s (%d ms)", verdict, run->name, (int)((now_us() - run->started_us) / 1000));
+	printf("%-7s %s (%d ms)", label, run->name, (int)((now_us() - run->started_us) / 1000));
 	if (*run->lacking)
 		printf(": the device lacks %s", run->lacking);
 	if (WIFSIGNALED(status))

@@ -111,7 +111,7 @@ enum object_kind {
 /* clang-format on */
 
 /* The object that @call makes in this process must exist, and is destroyed after the test. */
-#define KEEP(call) ((__typeof__(call))keep(KIND_OF(call), MADE(call)))
+#define KEEP(call) ((__typeof__(call))keep(KIND_OF(call), MUST(call)))
 /* The same, but the test skips if the device answers that it lacks @capability. */
 #define KEEP_OR_SKIP(capability, call)                               \
 	({                                                           \
@@ -188,6 +188,8 @@ void peek(struct buffer buffer, void *copy);
 struct plan {
 	struct ibv_qp_cap cap;
 	int cq_size;
+	int comp_vector;
+	struct ibv_pd *cq_parent_domain;
 	bool signal_all;
 	bool with_channel;
 	bool with_srq;
@@ -320,6 +322,16 @@ void expect_delivery(const struct qp *from, const struct qp *to);
 	})
 #define succeed(qp, work) perform(qp, work, IBV_WC_SUCCESS)
 
+/* Multicast (multicast.c) */
+
+bool uses_ipv4_header(void);
+/* Skips the test if the device has no multicast. */
+union ibv_gid group_gid(void);
+uint16_t group_lid(const struct end *end);
+int set_member(struct end *end, struct ibv_qp *qp, union ibv_gid gid, bool member);
+/* Addresses what @sender posts to the group. */
+void send_to_group(struct qp *sender, struct end *listening, union ibv_gid gid);
+
 /* Events (events.c) */
 
 bool readable_by(int fd, uint64_t until);
@@ -327,7 +339,7 @@ void set_nonblocking(int fd);
 /* Whether @element has had an asynchronous event of @type. Takes and acknowledges it. */
 bool took_event(struct end *end, enum ibv_event_type type, void *element, bool must_come);
 
-#define expect_event(end, type, element) CHECK(took_event(end, type, element, true))
-#define expect_no_event(end, type, element) CHECK(!took_event(end, type, element, false))
+#define expect_event(end, type, element) MUST(took_event(end, type, element, true))
+#define expect_no_event(end, type, element) MUST(!took_event(end, type, element, false))
 
 #endif

@@ -79,7 +79,7 @@ struct work with_immediate(struct work work, uint32_t value)
 
 struct work with_pieces(struct work work, const struct buffer *pieces, int count)
 {
-	CHECK(count <= MAX_PIECES);
+	MUST(count <= MAX_PIECES);
 	work.wr.num_sge = count;
 	for (int i = 0; i < count; i++)
 		work.sge[i] = sge_of(pieces[i]);
@@ -189,7 +189,7 @@ int try_post_all(const struct qp *qp, struct work *works, int count)
 
 	if (!qp->post_wr)
 		return ibv_post_send(qp->ibv, wr, &bad);
-	builder = MADE(ibv_qp_to_qp_ex(qp->ibv));
+	builder = MUST(ibv_qp_to_qp_ex(qp->ibv));
 	ibv_wr_start(builder);
 	for (; wr; wr = wr->next) {
 		bool takes_data;
@@ -265,7 +265,7 @@ bool try_poll(struct ibv_cq *cq, struct ibv_wc *wc)
 
 	if (!options.poll_ex) {
 		result = ibv_poll_cq(cq, 1, wc);
-		CHECK(result == 0 || result == 1);
+		MUST(result == 0 || result == 1);
 		return result;
 	}
 	result = ibv_start_poll(extended, &attr);

@@ -1,11 +1,21 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Contexts with their doorbell pages, and what a device says about itself. */
+/* Contexts with their UAR pages, and what a device says about itself. */
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "model.h"
 
+/* IB_UVERBS_DEVICE_CC_DMA_BOUNCE, which the headers of Linux 6.1 lack. */
+#define DEVICE_CC_DMA_BOUNCE (UINT64_C(1) << 41)
+
 struct list contexts = LIST_INIT(contexts);
+
+static _Atomic unsigned int next_quirks;
+
+void mlx5_model_set_quirks(unsigned int quirks)
+{
+	next_quirks = quirks;
+}
 
 struct context *context_open(const struct device *device)
 {
@@ -13,6 +23,7 @@ struct context *context_open(const struct device *device)
 
 	if (context) {
 		context->device = device;
+		context->quirks = next_quirks;
 		context->uars_per_page = 1;
 		list_append(&contexts, &context->link);
 	}
@@ -51,18 +62,18 @@ void mlx5_model_unplug(void)
 	pthread_mutex_unlock(&model_lock);
 }
 
-static int plan_registers(struct context *context,
-			  const struct mlx5_ib_alloc_ucontext_req_v2 *asked)
+static int count_bfregs(struct context *context, const struct mlx5_ib_alloc_ucontext_req_v2 *asked)
 {
 	context->uars_per_page =
 		asked->lib_caps & MLX5_LIB_CAP_4K_UAR ? getpagesize() / UAR_BYTES : 1;
-	if (asked->num_low_latency_bfregs >= align_up(asked->total_num_bfregs, REGISTERS_PER_UAR))
+	if (asked->num_low_latency_bfregs >=
+	    align_up(asked->total_num_bfregs, NON_FP_BFREGS_PER_UAR))
 		return -EINVAL;
-	if (asked->total_num_bfregs > MAX_REGISTERS)
+	if (asked->total_num_bfregs > MAX_BFREGS)
 		return -ENOMEM;
-	context->registers =
-		align_up(asked->total_num_bfregs, context->uars_per_page * REGISTERS_PER_UAR);
-	context->private_registers = asked->num_low_latency_bfregs;
+	context->bfregs =
+		align_up(asked->total_num_bfregs, context->uars_per_page * NON_FP_BFREGS_PER_UAR);
+	context->low_latency_bfregs = asked->num_low_latency_bfregs;
 	return 0;
 }
 
@@ -85,7 +96,7 @@ int get_context(struct command *command)
 	if (asked.flags & ~MLX5_IB_ALLOC_UCTX_DEVX || asked.comp_mask || asked.reserved0 ||
 	    asked.reserved1 || asked.reserved2)
 		return -EOPNOTSUPP;
-	status = plan_registers(context, &asked);
+	status = count_bfregs(context, &asked);
 	if (!status)
 		status = engine_start();
 	if (status)
@@ -97,8 +108,8 @@ int get_context(struct command *command)
 
 	granted = (struct mlx5_ib_alloc_ucontext_resp){
 		.qp_tab_size = 1 << 24,
-		.bf_reg_size = context->device->write_combining ? REGISTER_BYTES : 0,
-		.tot_bfregs = context->registers,
+		.bf_reg_size = context->device->write_combining ? BFREG_BYTES : 0,
+		.tot_bfregs = context->bfregs,
 		.cache_line_size = CACHE_LINE,
 		.max_sq_desc_sz = MAX_SEND_WQE_BYTES,
 		.max_rq_desc_sz = MAX_RECV_WQE_BYTES,
@@ -113,7 +124,7 @@ int get_context(struct command *command)
 		.cmds_supp_uhw =
 			MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
 		.eth_min_inline = context->device->ethernet ? MLX5_USER_INLINE_MODE_NONE : 0,
-		.num_dyn_bfregs = DYNAMIC_REGISTERS,
+		.num_dyn_bfregs = DYNAMIC_BFREGS,
 		.log_uar_size = 12,
 		.num_uars_per_page = getpagesize() / UAR_BYTES,
 	};
@@ -128,7 +139,7 @@ int context_check_map(struct context *context, size_t length, int protection, of
 {
 	size_t page_size = getpagesize();
 	unsigned int kind = (offset / page_size) >> 8;
-	unsigned int per_page = REGISTERS_PER_UAR * context->uars_per_page;
+	unsigned int per_page = NON_FP_BFREGS_PER_UAR * context->uars_per_page;
 	bool dynamic = kind == MLX5_IB_MMAP_ALLOC_WC;
 
 	*page = (offset / page_size) & 0xff;
@@ -139,25 +150,26 @@ int context_check_map(struct context *context, size_t length, int protection, of
 		return protection & PROT_WRITE ? -EPERM : take_planned_failure();
 	}
 	if (dynamic || kind == MLX5_IB_MMAP_WC_PAGE) {
-		if (!context->device->write_combining)
+		if (!context->device->write_combining ||
+		    context->quirks & MLX5_MODEL_NO_WC_MAPPINGS)
 			return -EPERM;
 	} else if (kind != MLX5_IB_MMAP_NC_PAGE && kind != MLX5_IB_MMAP_REGULAR_PAGE) {
 		return -EINVAL;
 	}
-	if (*page >= (dynamic ? DYNAMIC_REGISTERS : context->registers) / per_page)
+	if (*page >= (dynamic ? DYNAMIC_BFREGS : context->bfregs) / per_page)
 		return -EINVAL;
 	if (dynamic) {
-		*page += context->registers / per_page;
+		*page += context->bfregs / per_page;
 		if (context->pages[*page])
 			return -EINVAL;
 	}
 	return take_planned_failure();
 }
 
-bool context_has_dynamic_register(struct context *context, uint32_t index)
+bool context_has_dynamic_bfreg(struct context *context, uint32_t index)
 {
-	return index < DYNAMIC_REGISTERS &&
-	       context_uar(context, (context->registers + index) / REGISTERS_PER_UAR);
+	return index < DYNAMIC_BFREGS &&
+	       context_uar(context, (context->bfregs + index) / NON_FP_BFREGS_PER_UAR);
 }
 
 /* NULL if the program has not mapped it. */
@@ -169,17 +181,17 @@ uint8_t *context_uar(struct context *context, unsigned int uar)
 }
 
 /* The last registers go to one QP each. After that, QPs share the others but number zero. */
-int context_take_register(struct context *context)
+int context_alloc_bfreg(struct context *context)
 {
-	unsigned int first_private = context->registers - context->private_registers;
-	unsigned int *users = context->register_users;
-	unsigned int chosen = first_private;
+	unsigned int first_low_latency = context->bfregs - context->low_latency_bfregs;
+	unsigned int *users = context->bfreg_users;
+	unsigned int chosen = first_low_latency;
 
-	while (chosen < context->registers && users[chosen])
+	while (chosen < context->bfregs && users[chosen])
 		chosen++;
-	if (chosen == context->registers) {
-		chosen = first_private > 1;
-		for (unsigned int other = 2; other < first_private; other++)
+	if (chosen == context->bfregs) {
+		chosen = first_low_latency > 1;
+		for (unsigned int other = 2; other < first_low_latency; other++)
 			if (users[other] < users[chosen])
 				chosen = other;
 	}
@@ -268,6 +280,10 @@ int query_device(struct command *command)
 	if (device->every_capability)
 		add_every_capability(&reply);
 	reply.device_cap_flags_ex = reply.base.device_cap_flags;
+	if (command->context->quirks & MLX5_MODEL_CC_DMA_BOUNCE)
+		reply.device_cap_flags_ex |= DEVICE_CC_DMA_BOUNCE;
+	if (command->context->quirks & MLX5_MODEL_NO_ATOMICS)
+		reply.base.atomic_cap = IBV_ATOMIC_NONE;
 	command_reply(command, &reply, sizeof(reply));
 	command_reply_driver(command, &extras, sizeof(extras));
 	return 0;

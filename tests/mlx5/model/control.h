@@ -8,6 +8,16 @@
 /* The model has no memory windows. A send may invalidate this key as if it named one. */
 #define MLX5_MODEL_WINDOW_KEY 0x77665544
 
+/* Ways in which a machine can differ from the usual one. */
+enum mlx5_model_quirk {
+	/* Before Linux 5.7, on aarch64 or without PAT: BlueFlame is offered, WC mappings refused.
+	 */
+	MLX5_MODEL_NO_WC_MAPPINGS = 1 << 0,
+	MLX5_MODEL_NO_ATOMICS = 1 << 1,
+	/* A confidential guest, whose kernel pins no ordinary memory for the card. */
+	MLX5_MODEL_CC_DMA_BOUNCE = 1 << 2,
+};
+
 #pragma GCC visibility push(default)
 
 /*
@@ -26,11 +36,18 @@ void mlx5_model_fail_send(unsigned char syndrome);
 /* Makes the command or mapping that follows @skip others fail with @error. */
 void mlx5_model_fail_command(unsigned int skip, int error);
 
+/* Takes enum mlx5_model_quirk, for devices that are opened afterwards. */
+void mlx5_model_set_quirks(unsigned int quirks);
+
 /* Pulls out every card that is open. */
 void mlx5_model_unplug(void);
 
 /* How many objects and mapped pages the kernel holds for this process. */
 unsigned int mlx5_model_resources(void);
+
+/* How many pages the kernel has pinned for doorbell records. It searches them for each new queue.
+ */
+unsigned int mlx5_model_dbrec_pages(void);
 
 #pragma GCC visibility pop
 

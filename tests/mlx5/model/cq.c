@@ -6,14 +6,14 @@
 #define KNOWN_FLAGS (IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION | IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN)
 
 enum {
-	RECORD_CONSUMED,
-	RECORD_ARM
+	DBREC_SET_CI,
+	DBREC_ARM
 };
 
 /*
  * All the CQs of a context share one doorbell, where plain memory would let one request overwrite
- * another. So the model takes requests from each CQ's record, and leaves this value, which no
- * request has, in their place. The trace shows the doorbell itself.
+ * another. So the model takes requests from each CQ's doorbell record, and leaves this value, which
+ * no request has, in their place. The trace shows the doorbell itself.
  */
 #define NO_ARM_REQUEST UINT32_MAX
 
@@ -42,7 +42,8 @@ static int create(struct command *command, const struct ib_uverbs_ex_create_cq *
 		return -EOPNOTSUPP;
 	if (command->driver_out_length < sizeof(uint32_t))
 		return -EFAULT;
-	status = pin_queue(driver.buf_addr, entries * driver.cqe_size, driver.db_addr);
+	status = pin_queue(command->context, driver.buf_addr, entries * driver.cqe_size,
+			   driver.db_addr);
 	if (status)
 		return status;
 
@@ -50,10 +51,11 @@ static int create(struct command *command, const struct ib_uverbs_ex_create_cq *
 	if (!cq)
 		return -ENOMEM;
 	cq->object.user_handle = request->user_handle;
+	cq->object.db_addr = driver.db_addr;
 	cq->ring = user_pointer(driver.buf_addr);
 	cq->entries = entries;
-	cq->record = user_pointer(driver.db_addr);
-	cq->record[RECORD_ARM] = NO_ARM_REQUEST;
+	cq->dbrec = user_pointer(driver.db_addr);
+	cq->dbrec[DBREC_ARM] = NO_ARM_REQUEST;
 	cq->ignore_overrun = request->flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
 	cq->fired_sequence = -1;
 	cq->channel = channel;
@@ -92,24 +94,24 @@ int create_cq_ex(struct command *command)
 
 static uint32_t unread(const struct cq *cq)
 {
-	return (cq->produced - record_read(&cq->record[RECORD_CONSUMED])) & INDEX_MASK;
+	return (cq->produced - dbrec_read(&cq->dbrec[DBREC_SET_CI])) & INDEX_MASK;
 }
 
-static void write_entry(struct cq *cq, const struct mlx5_cqe64 *cqe)
+static void write_cqe(struct cq *cq, const struct mlx5_cqe64 *cqe)
 {
 	struct mlx5_cqe64 *slot = &cq->ring[cq->produced & (cq->entries - 1)];
-	uint8_t lap = !!(cq->produced & cq->entries);
+	uint8_t owner = !!(cq->produced & cq->entries);
 
 	memcpy(slot, cqe, offsetof(struct mlx5_cqe64, op_own));
 	/* Pairs with the barrier that a provider puts after its check of the owner bit. */
-	__atomic_store_n(&slot->op_own, cqe->op_own | lap, __ATOMIC_RELEASE);
+	__atomic_store_n(&slot->op_own, cqe->op_own | owner, __ATOMIC_RELEASE);
 	cq->produced++;
 }
 
-/* The card ends the old ring with a marker, and goes on at the next index in the new one. */
+/* The card ends the old ring with a RESIZE_CQ CQE, and goes on at the next index in the new one. */
 int resize_cq(struct command *command)
 {
-	const struct mlx5_cqe64 marker = { .op_own = MLX5_CQE_RESIZE_CQ << 4 };
+	const struct mlx5_cqe64 resize_cqe = { .op_own = MLX5_CQE_RESIZE_CQ << 4 };
 	struct ib_uverbs_resize_cq_resp reply = { 0 };
 	struct ib_uverbs_resize_cq request;
 	struct mlx5_ib_resize_cq driver;
@@ -125,13 +127,14 @@ int resize_cq(struct command *command)
 		return -EINVAL;
 
 	if (entries != cq->entries) {
-		if (driver.reserved0 || driver.reserved1 || driver.cqe_size != 64 || cq->broken ||
+		if (driver.reserved0 || driver.reserved1 || driver.cqe_size != 64 || cq->overrun ||
 		    unread(cq) >= min(entries, cq->entries))
 			return -EINVAL;
-		status = pin_queue(driver.buf_addr, entries * 64, (uintptr_t)cq->record);
+		status = pin_queue(command->context, driver.buf_addr, entries * 64,
+				   (uintptr_t)cq->dbrec);
 		if (status)
 			return status;
-		write_entry(cq, &marker);
+		write_cqe(cq, &resize_cqe);
 		cq->ring = user_pointer(driver.buf_addr);
 		cq->entries = entries;
 	}
@@ -183,7 +186,7 @@ int destroy_cq(struct command *command)
 	return 0;
 }
 
-static void fire(struct cq *cq)
+static void raise_completion_event(struct cq *cq)
 {
 	cq->arm = DISARMED;
 	cq->fired_sequence = cq->armed_sequence;
@@ -196,18 +199,18 @@ static void fire(struct cq *cq)
 
 bool cq_push(struct cq *cq, struct mlx5_cqe64 *cqe, bool solicited)
 {
-	if (!cq->broken && !cq->ignore_overrun && unread(cq) >= cq->entries) {
-		cq->broken = true;
+	if (!cq->overrun && !cq->ignore_overrun && unread(cq) >= cq->entries) {
+		cq->overrun = true;
 		object_raise(&cq->object, IBV_EVENT_CQ_ERR);
 	}
-	if (cq->broken)
+	if (cq->overrun)
 		return false;
 
-	write_entry(cq, cqe);
+	write_cqe(cq, cqe);
 	if (solicited)
 		cq->produced_at_solicited = cq->produced;
 	if (cq->arm == ARMED_FOR_ANY || (cq->arm == ARMED_FOR_SOLICITED && solicited))
-		fire(cq);
+		raise_completion_event(cq);
 	return true;
 }
 
@@ -221,10 +224,10 @@ void cq_take_arm_request(struct cq *cq)
 	bool solicited_only;
 	int sequence;
 
-	request = __atomic_exchange_n(&cq->record[RECORD_ARM], NO_ARM_REQUEST, __ATOMIC_ACQUIRE);
+	request = __atomic_exchange_n(&cq->dbrec[DBREC_ARM], NO_ARM_REQUEST, __ATOMIC_ACQUIRE);
 	if (request == NO_ARM_REQUEST)
 		return;
-	trace_entry("arm-record", cq->object.number, &request, sizeof(request));
+	trace_bytes("arm-dbrec", cq->object.number, &request, sizeof(request));
 
 	request = be32toh(request);
 	sequence = request >> 28 & 3;
@@ -236,5 +239,5 @@ void cq_take_arm_request(struct cq *cq)
 	cq->armed_sequence = sequence;
 	cq->arm = max(cq->arm, solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_ANY);
 	if (behind > (solicited_only ? cq->produced - cq->produced_at_solicited : 0))
-		fire(cq);
+		raise_completion_event(cq);
 }

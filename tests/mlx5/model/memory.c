@@ -74,7 +74,7 @@ static int check_and_pin(const struct region *wanted)
 		return -EINVAL;
 	if (wanted->access & IBV_ACCESS_ON_DEMAND)
 		return -EOPNOTSUPP;
-	return pin(start, wanted->length,
+	return pin(wanted->pd->context, start, wanted->length,
 		   wanted->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
 }
 
@@ -160,7 +160,8 @@ uint8_t *translate(const struct object *pd, uint32_t key, uint64_t address, uint
 
 	if (!mr || mr->key != key || mr->pd != pd || access & ~mr->access)
 		return NULL;
-	offset = mr->access & IBV_ACCESS_ZERO_BASED ? address : address - mr->iova;
+	/* The driver takes IBV_ACCESS_ZERO_BASED, and gives the card the iova all the same. */
+	offset = address - mr->iova;
 	return offset <= mr->length && length <= mr->length - offset ? mr->start + offset : NULL;
 }
 

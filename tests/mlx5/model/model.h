@@ -36,19 +36,19 @@ enum {
 	PORT_MTU = IBV_MTU_4096,
 };
 
-/* A UAR is 4 KiB of doorbells. The kernel hands out two of its four send registers. */
+/* A UAR is 4 KiB of doorbells. The kernel hands out two of its four BlueFlame registers. */
 enum {
 	UAR_BYTES = 4096,
-	UAR_REGISTERS_AT = 0x800,
-	REGISTER_BYTES = 512,
-	REGISTERS_PER_UAR = 2,
-	MAX_REGISTERS = 512,
+	BF_OFFSET = 0x800,
+	BFREG_BYTES = 512,
+	NON_FP_BFREGS_PER_UAR = 2,
+	MAX_BFREGS = 512,
 	/* Beyond those that a context asks for, and allocated by mapping their page. */
-	DYNAMIC_REGISTERS = 64,
+	DYNAMIC_BFREGS = 64,
 	/* Fills a UAR between steps, so that what was written stands out. */
 	UAR_UNTOUCHED = 0xee,
 	/* Among a context's pages, the card's clock comes after the UARs. */
-	CLOCK_PAGE = (MAX_REGISTERS + DYNAMIC_REGISTERS) / REGISTERS_PER_UAR,
+	CLOCK_PAGE = (MAX_BFREGS + DYNAMIC_BFREGS) / NON_FP_BFREGS_PER_UAR,
 	CLOCK_OFFSET = 0x10,
 };
 
@@ -72,12 +72,13 @@ struct event_queue {
 struct context {
 	const struct device *device;
 	struct event_queue *async; /* NULL before GET_CONTEXT */
+	unsigned int quirks;
 	bool unplugged;
 	uint8_t cqe_version;
 	unsigned int uars_per_page;
-	unsigned int registers;
-	unsigned int private_registers;
-	unsigned int register_users[MAX_REGISTERS];
+	unsigned int bfregs;
+	unsigned int low_latency_bfregs;
+	unsigned int bfreg_users[MAX_BFREGS];
 	uint8_t *pages[CLOCK_PAGE + 1];
 	struct list link;
 };
@@ -91,6 +92,7 @@ struct object {
 	uint32_t number; /* the card's */
 	unsigned int users;
 	uint64_t user_handle;
+	uint64_t db_addr; /* of a queue */
 	uint32_t async_events;
 };
 
@@ -115,11 +117,11 @@ struct cq {
 	struct object object;
 	struct mlx5_cqe64 *ring;
 	uint32_t entries;
-	uint32_t *record;
+	uint32_t *dbrec;
 	uint32_t produced;
 	uint32_t produced_at_solicited;
 	bool ignore_overrun;
-	bool broken;
+	bool overrun;
 	struct event_queue *channel;
 	uint32_t completion_events;
 	enum arm_state arm;
@@ -133,9 +135,9 @@ struct recv_ring {
 	uint8_t *base;
 	uint32_t entries;
 	uint32_t stride;
-	uint32_t *record;
+	uint32_t *dbrec;
 	uint16_t consumed;
-	uint32_t traced_record;
+	uint32_t traced_dbrec;
 };
 
 struct srq {
@@ -155,13 +157,13 @@ struct qp {
 	struct srq *srq;
 	enum ibv_qp_type type;
 	uint32_t user_index;
-	int send_register; /* -1 for a dynamic one, which the provider chose */
+	int bfreg; /* -1 for a dynamic one, which the provider chose */
 
 	uint8_t *send_ring;
-	uint32_t send_blocks;
-	uint32_t *send_record;
+	uint32_t sq_wqebbs;
+	uint32_t *send_dbrec;
 	uint16_t send_next;
-	uint32_t traced_record;
+	uint32_t traced_dbrec;
 	struct recv_ring recv;
 
 	bool established;
@@ -209,8 +211,8 @@ void event_queue_put(struct event_queue *queue);
 void event_queue_push(struct event_queue *queue, const void *event, size_t size);
 /* Removes the unread events about @user_handle, and returns how many there were. */
 uint32_t event_queue_drop(struct event_queue *queue, uint64_t user_handle, size_t size);
-int pin(uint64_t address, uint64_t length, bool writable);
-int pin_queue(uint64_t ring, uint64_t length, uint64_t record);
+int pin(const struct context *context, uint64_t address, uint64_t length, bool writable);
+int pin_queue(const struct context *context, uint64_t ring, uint64_t length, uint64_t dbrec);
 
 /* commands.c. These and the handlers return zero or a negative errno. */
 int command_run(struct context *context, const void *buffer, size_t length);
@@ -226,8 +228,8 @@ struct context *context_open(const struct device *device);
 void context_close(struct context *context);
 int context_check_map(struct context *context, size_t length, int protection, off_t offset,
 		      unsigned int *page);
-int context_take_register(struct context *context);
-bool context_has_dynamic_register(struct context *context, uint32_t index);
+int context_alloc_bfreg(struct context *context);
+bool context_has_dynamic_bfreg(struct context *context, uint32_t index);
 uint8_t *context_uar(struct context *context, unsigned int uar);
 int check_path(const struct device *device, uint8_t port, bool global, uint8_t sgid_index);
 int get_context(struct command *command);
@@ -285,12 +287,12 @@ void engine_forked(void);
 /* trace.c */
 extern FILE *trace_file;
 void trace_doorbells(void);
-void trace_entry(const char *what, uint32_t number, const void *bytes, size_t length);
+void trace_bytes(const char *what, uint32_t number, const void *bytes, size_t length);
 
-/* Pairs with the barrier that a provider puts between its entries and their record. */
-static inline uint32_t record_read(const uint32_t *record)
+/* Pairs with the barrier that a provider puts between WQEs and their doorbell record. */
+static inline uint32_t dbrec_read(const uint32_t *dbrec)
 {
-	return be32toh(__atomic_load_n(record, __ATOMIC_ACQUIRE));
+	return be32toh(__atomic_load_n(dbrec, __ATOMIC_ACQUIRE));
 }
 
 static inline void *user_pointer(uint64_t address)

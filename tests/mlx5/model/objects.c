@@ -146,11 +146,13 @@ uint32_t event_queue_drop(struct event_queue *queue, uint64_t user_handle, size_
 }
 
 /* Faults the range in, and so fails where the kernel's pinning would. */
-int pin(uint64_t address, uint64_t length, bool writable)
+int pin(const struct context *context, uint64_t address, uint64_t length, bool writable)
 {
 	uint64_t page = getpagesize();
 	uint64_t first = address & ~(page - 1);
 
+	if (context->quirks & MLX5_MODEL_CC_DMA_BOUNCE)
+		return -EOPNOTSUPP;
 	if (!length || address + length < address || address + length + page < address)
 		return -EINVAL;
 	if (madvise(user_pointer(first), address + length - first,
@@ -163,13 +165,33 @@ int pin(uint64_t address, uint64_t length, bool writable)
  * The card takes a ring's offset within its page in 64ths of the page, and reads a doorbell
  * record as one aligned unit. Only a QP with no queues at all has a @length of zero.
  */
-int pin_queue(uint64_t ring, uint64_t length, uint64_t record)
+int pin_queue(const struct context *context, uint64_t ring, uint64_t length, uint64_t dbrec)
 {
-	int status = length ? pin(ring, length, true) : 0;
+	int status = length ? pin(context, ring, length, true) : 0;
 
 	if (status)
 		return status;
-	if (ring % 64 || record % 8)
+	if (ring % 64 || dbrec % 8)
 		return -EINVAL;
-	return pin(record, 8, true);
+	return pin(context, dbrec, 8, true);
+}
+
+unsigned int mlx5_model_dbrec_pages(void)
+{
+	static uint64_t pages[KIND_COUNT * MAX_OBJECTS];
+	unsigned int count = 0;
+	struct object *object;
+
+	pthread_mutex_lock(&model_lock);
+	for (int kind = 0; kind < KIND_COUNT; kind++)
+		list_for_each(object, &objects[kind], link) {
+			unsigned int first = 0;
+
+			pages[count] = object->db_addr / getpagesize();
+			while (pages[first] != pages[count])
+				first++;
+			count += object->db_addr && first == count;
+		}
+	pthread_mutex_unlock(&model_lock);
+	return count;
 }

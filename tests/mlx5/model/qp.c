@@ -22,7 +22,7 @@ static int check_driver_request(const struct command *command,
 	    driver->flags & ~(HARMLESS_FLAGS | MLX5_QP_FLAG_BFREG_INDEX))
 		return -EINVAL;
 	if (driver->flags & MLX5_QP_FLAG_BFREG_INDEX &&
-	    !context_has_dynamic_register(command->context, driver->bfreg_index))
+	    !context_has_dynamic_bfreg(command->context, driver->bfreg_index))
 		return -EINVAL;
 	if (command->context->cqe_version ? driver->uidx >= NUMBER_MASK
 					  : driver->uidx != NUMBER_MASK)
@@ -65,11 +65,11 @@ static void reply_created(const struct command *command, const struct qp *qp,
 	};
 	/* In the reply, registers are numbered as if all four of a UAR were in use. */
 	struct mlx5_ib_create_qp_resp driver = {
-		.bfreg_index = qp->send_register / REGISTERS_PER_UAR * 4 +
-			       qp->send_register % REGISTERS_PER_UAR,
+		.bfreg_index =
+			qp->bfreg / NON_FP_BFREGS_PER_UAR * 4 + qp->bfreg % NON_FP_BFREGS_PER_UAR,
 	};
 
-	if (qp->send_register < 0)
+	if (qp->bfreg < 0)
 		driver.bfreg_index = 1U << 31;
 	command_reply(command, &reply, sizeof(reply));
 	command_reply_driver(command, &driver, sizeof(driver));
@@ -108,8 +108,8 @@ static int create(struct command *command, const struct ib_uverbs_ex_create_qp *
 		wanted.recv.stride = 1U << driver.rq_wqe_shift;
 		recv_bytes = wanted.recv.entries * wanted.recv.stride;
 	}
-	status = pin_queue(driver.buf_addr, recv_bytes + driver.sq_wqe_count * MLX5_SEND_WQE_BB,
-			   driver.db_addr);
+	status = pin_queue(command->context, driver.buf_addr,
+			   recv_bytes + driver.sq_wqe_count * MLX5_SEND_WQE_BB, driver.db_addr);
 	if (status)
 		return status;
 	qp = object_create(context, KIND_QP, sizeof(*qp));
@@ -119,14 +119,14 @@ static int create(struct command *command, const struct ib_uverbs_ex_create_qp *
 	wanted.object = qp->object;
 	*qp = wanted;
 	qp->object.user_handle = request->user_handle;
+	qp->object.db_addr = driver.db_addr;
 	qp->user_index = driver.uidx;
-	qp->send_register =
-		driver.flags & MLX5_QP_FLAG_BFREG_INDEX ? -1 : context_take_register(context);
+	qp->bfreg = driver.flags & MLX5_QP_FLAG_BFREG_INDEX ? -1 : context_alloc_bfreg(context);
 	qp->recv.base = user_pointer(driver.buf_addr);
-	qp->recv.record = (uint32_t *)user_pointer(driver.db_addr) + MLX5_RCV_DBR;
+	qp->recv.dbrec = (uint32_t *)user_pointer(driver.db_addr) + MLX5_RCV_DBR;
 	qp->send_ring = user_pointer(driver.buf_addr + recv_bytes);
-	qp->send_blocks = driver.sq_wqe_count;
-	qp->send_record = (uint32_t *)user_pointer(driver.db_addr) + MLX5_SND_DBR;
+	qp->sq_wqebbs = driver.sq_wqe_count;
+	qp->send_dbrec = (uint32_t *)user_pointer(driver.db_addr) + MLX5_SND_DBR;
 	/* The driver knows only the receive side of a user's QP. */
 	qp->attr.max_recv_wr = qp->recv.entries;
 	qp->attr.max_recv_sge = qp->recv.stride / 16;
@@ -349,8 +349,8 @@ int destroy_qp(struct command *command)
 	if (qp->group_count && !command->context->unplugged)
 		return -EBUSY;
 	count_users(qp, -1);
-	if (qp->send_register >= 0)
-		command->context->register_users[qp->send_register]--;
+	if (qp->bfreg >= 0)
+		command->context->bfreg_users[qp->bfreg]--;
 	reply.events_reported = object_destroy(&qp->object);
 	command_reply(command, &reply, sizeof(reply));
 	return 0;

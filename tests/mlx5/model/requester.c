@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The sending half of the card: decodes send entries, retries them, and completes them. */
+/* The sending half of the card: decodes send WQEs, retries them, and completes them. */
 #include "transport.h"
 
 #define RETRY_FOR_EVER 7
@@ -15,13 +15,12 @@ void mlx5_model_fail_send(unsigned char syndrome)
 	pthread_mutex_unlock(&model_lock);
 }
 
-size_t send_entry_read(const struct qp *qp, uint16_t index, uint8_t entry[MAX_SEND_WQE_BYTES])
+size_t send_wqe_read(const struct qp *qp, uint16_t index, uint8_t entry[MAX_SEND_WQE_BYTES])
 {
 	size_t length = MLX5_SEND_WQE_BB;
 
 	for (size_t at = 0; at < length; at += MLX5_SEND_WQE_BB, index++) {
-		memcpy(entry + at,
-		       qp->send_ring + (index & (qp->send_blocks - 1)) * MLX5_SEND_WQE_BB,
+		memcpy(entry + at, qp->send_ring + (index & (qp->sq_wqebbs - 1)) * MLX5_SEND_WQE_BB,
 		       MLX5_SEND_WQE_BB);
 		length = (be32toh(((struct mlx5_wqe_ctrl_seg *)entry)->qpn_ds) & 0x3f) * 16;
 	}
@@ -84,7 +83,7 @@ int header_bytes(enum ibv_qp_type type, uint8_t opcode)
 
 static uint8_t decode_data(struct message *message, uint8_t *at, const uint8_t *end)
 {
-	bool inbound = fetches(message->opcode);
+	bool inbound = is_rd_atomic(message->opcode);
 
 	while (at < end) {
 		const struct mlx5_wqe_data_seg *segment = (void *)at;
@@ -107,7 +106,7 @@ static uint8_t decode_data(struct message *message, uint8_t *at, const uint8_t *
 				return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
 			at += sizeof(*segment);
 		}
-		pieces_add(&message->local, bytes, count);
+		sg_add(&message->local, bytes, count);
 	}
 	return 0;
 }
@@ -130,7 +129,7 @@ static uint8_t decode(struct message *message, uint8_t *entry, size_t length)
 	/* Each operation looks only at what its own header holds. */
 	message->remote_address = be64toh(remote->raddr);
 	message->rkey = be32toh(remote->rkey);
-	message->swap_or_add = be64toh(atomic->swap_add);
+	message->swap_add = be64toh(atomic->swap_add);
 	message->compare = be64toh(atomic->compare);
 	memcpy(&message->address, entry + sizeof(*control), sizeof(message->address));
 	if (qp->type == IBV_QPT_UD && !(be32toh(message->address.dqp_dct) & MLX5_EXTENDED_UD_AV))
@@ -138,7 +137,7 @@ static uint8_t decode(struct message *message, uint8_t *entry, size_t length)
 	return decode_data(message, entry + sizeof(*control) + header, entry + length);
 }
 
-/* The QP that hears what @qp sends, if any does. */
+/* The QP that receives what @qp sends, if any does. */
 static struct qp *peer_of(const struct qp *qp)
 {
 	const struct device *device = qp->object.context->device;
@@ -165,74 +164,76 @@ static uint64_t rnr_delay_ns(unsigned int code)
 static int transmit_reliably(struct qp *qp, const struct message *message)
 {
 	struct qp *peer = peer_of(qp);
-	int answer = ANSWER_NONE;
+	int response = RESPONSE_NONE;
 
-	/* The last wait for an answer has run out. */
+	/* The last wait for a response has run out. */
 	if (qp->retries > qp->attr.retry_cnt)
 		return MLX5_CQE_SYNDROME_TRANSPORT_RETRY_EXC_ERR;
 
 	/* A peer that is connected elsewhere sends its acknowledgements there. */
 	if (peer && peer_of(peer) == qp)
-		answer = respond_connected(peer, message);
-	if (answer == ANSWER_NONE) {
+		response = respond_connected(peer, message);
+	if (response == RESPONSE_NONE) {
 		/* A timeout of zero waits for ever. */
 		qp->retries += !!qp->attr.timeout;
 		qp->resume_at = engine_now() + (UINT64_C(4096) << qp->attr.timeout);
-	} else if (answer == ANSWER_NOT_READY) {
+	} else if (response == RESPONSE_RNR_NAK) {
 		if (qp->attr.rnr_retry != RETRY_FOR_EVER && qp->rnr_retries++ >= qp->attr.rnr_retry)
 			return MLX5_CQE_SYNDROME_RNR_RETRY_EXC_ERR;
 		qp->resume_at = engine_now() + rnr_delay_ns(peer->attr.min_rnr_timer);
 	}
-	return answer;
+	return response;
 }
 
 static int transmit(struct qp *qp, const struct message *message)
 {
 	uint64_t length = message->local.length;
 	uint32_t mtu = mtu_bytes(qp->type == IBV_QPT_UD ? PORT_MTU : qp->attr.path_mtu);
-	bool atomic = fetches(message->opcode) && message->opcode != MLX5_OPCODE_RDMA_READ;
-	int answer = ANSWER_ACK;
+	bool atomic = is_rd_atomic(message->opcode) && message->opcode != MLX5_OPCODE_RDMA_READ;
+	int response = RESPONSE_ACK;
 
 	if (planned_syndrome) {
-		answer = planned_syndrome;
+		response = planned_syndrome;
 		planned_syndrome = 0;
-		return answer;
+		return response;
 	}
+	if (atomic && qp->object.context->quirks & MLX5_MODEL_NO_ATOMICS)
+		return MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
 	if ((qp->type == IBV_QPT_UD && length > mtu) || (atomic && length != sizeof(uint64_t)))
 		return MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR;
 
 	if (qp->type == IBV_QPT_UD)
 		deliver_datagram(message);
 	else if (qp->type == IBV_QPT_RC)
-		answer = transmit_reliably(qp, message);
+		response = transmit_reliably(qp, message);
 	else if (peer_of(qp))
 		respond_connected(peer_of(qp), message);
 
-	if (answer == ANSWER_ACK)
+	if (response == RESPONSE_ACK)
 		qp->attr.sq_psn = (qp->attr.sq_psn + packets(length, mtu)) & PSN_MASK;
-	return answer;
+	return response;
 }
 
 /* False if the entry has to wait. */
-static bool run_entry(struct qp *qp, uint16_t blocks_posted)
+static bool run_wqe(struct qp *qp, uint16_t wqebbs_posted)
 {
 	_Alignas(16) uint8_t entry[MAX_SEND_WQE_BYTES];
 	const struct mlx5_wqe_ctrl_seg *control = (void *)entry;
-	size_t length = send_entry_read(qp, qp->send_next, entry);
-	size_t blocks = max(align_up(length, MLX5_SEND_WQE_BB) / MLX5_SEND_WQE_BB, 1);
+	size_t length = send_wqe_read(qp, qp->send_next, entry);
+	size_t wqebbs = max(align_up(length, MLX5_SEND_WQE_BB) / MLX5_SEND_WQE_BB, 1);
 	struct message message = { .sender = qp, .opcode = be32toh(control->opmod_idx_opcode) };
 	int syndrome = decode(&message, entry, length);
 	struct mlx5_cqe64 cqe = { .op_own = MLX5_CQE_REQ << 4 };
 
 	if (qp->attr.qp_state != IBV_QPS_RTS)
 		syndrome = MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
-	else if (blocks > blocks_posted || blocks_posted > qp->send_blocks)
+	else if (wqebbs > wqebbs_posted || wqebbs_posted > qp->sq_wqebbs)
 		syndrome = MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
 	else if (!syndrome)
 		syndrome = transmit(qp, &message);
 	if (syndrome < 0)
 		return false;
-	trace_send_entry(qp, entry, length);
+	trace_send_wqe(qp, entry, length);
 
 	/* An error on an unreliable QP stops only its send queue. */
 	if (syndrome && qp->attr.qp_state == IBV_QPS_RTS) {
@@ -247,7 +248,7 @@ static bool run_entry(struct qp *qp, uint16_t blocks_posted)
 		cqe.byte_cnt = htobe32(message.local.length);
 		complete(qp, qp->send_cq, &cqe, syndrome, false);
 	}
-	qp->send_next += min(blocks, blocks_posted);
+	qp->send_next += min(wqebbs, wqebbs_posted);
 	qp->retries = 0;
 	qp->rnr_retries = 0;
 	return true;
@@ -259,13 +260,13 @@ bool requester_run(struct qp *qp)
 	uint16_t first = qp->send_next;
 	uint16_t posted;
 
-	if (!qp->send_blocks || state < IBV_QPS_RTS ||
+	if (!qp->sq_wqebbs || state < IBV_QPS_RTS ||
 	    (state == IBV_QPS_RTS && qp->resume_at && qp->resume_at > engine_now()))
 		return false;
 	qp->resume_at = 0;
 
-	posted = record_read(qp->send_record);
-	while (qp->send_next != posted && run_entry(qp, posted - qp->send_next))
+	posted = dbrec_read(qp->send_dbrec);
+	while (qp->send_next != posted && run_wqe(qp, posted - qp->send_next))
 		;
 	return qp->send_next != first;
 }

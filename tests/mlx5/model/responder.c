@@ -4,6 +4,7 @@
 #include <netinet/ip.h>
 
 #include "transport.h"
+#include "util/checksum.h"
 
 #define MULTICAST_QPN 0xffffff
 #define ROCE_UDP_PORT_MIN 0xc000
@@ -22,14 +23,14 @@ struct receive {
 };
 
 /* Copies all of @from to @to, starting @skip bytes into it. */
-static void copy_pieces(const struct pieces *to, size_t skip, const struct pieces *from)
+static void sg_copy(const struct sg_list *to, size_t skip, const struct sg_list *from)
 {
-	const struct iovec *target = to->piece;
+	const struct iovec *target = to->iov;
 
 	for (unsigned int i = 0; i < from->count; i++) {
-		const uint8_t *source = from->piece[i].iov_base;
+		const uint8_t *source = from->iov[i].iov_base;
 
-		for (size_t left = from->piece[i].iov_len, part; left; left -= part) {
+		for (size_t left = from->iov[i].iov_len, part; left; left -= part) {
 			while (skip >= target->iov_len)
 				skip -= target++->iov_len;
 			part = min(left, target->iov_len - skip);
@@ -40,14 +41,14 @@ static void copy_pieces(const struct pieces *to, size_t skip, const struct piece
 	}
 }
 
-static struct pieces one_piece(void *base, size_t length)
+static struct sg_list sg_single(void *base, size_t length)
 {
-	return (struct pieces){ .piece = { { base, length } }, .count = 1, .length = length };
+	return (struct sg_list){ .iov = { { base, length } }, .count = 1, .length = length };
 }
 
 static uint16_t waiting(const struct recv_ring *ring)
 {
-	return ring->entries ? record_read(ring->record) - ring->consumed : 0;
+	return ring->entries ? dbrec_read(ring->dbrec) - ring->consumed : 0;
 }
 
 /* An SRQ is a list linked through its entries; a QP's own queue is a plain ring. */
@@ -70,7 +71,7 @@ static bool take_receive(struct qp *qp, struct receive *receive)
 	while (receive->count < room &&
 	       be32toh(receive->segments[receive->count].lkey) != MLX5_INVALID_LKEY)
 		receive->count++;
-	trace_entry(srq ? "shared-entry" : "recv-entry", qp->object.number, entry,
+	trace_bytes(srq ? "srq-wqe" : "recv-wqe", qp->object.number, entry,
 		    link + min(receive->count + 1, room) * 16);
 
 	ring->consumed++;
@@ -86,23 +87,23 @@ static bool take_receive(struct qp *qp, struct receive *receive)
 
 /* Finds the memory for the first @length bytes of a receive, or returns a syndrome. */
 static uint8_t map_receive(const struct qp *qp, const struct receive *receive, uint64_t length,
-			   struct pieces *pieces)
+			   struct sg_list *list)
 {
 	/* The keys in an SRQ's entries belong to its own protection domain. */
 	const struct object *pd = qp->srq ? qp->srq->pd : qp->pd;
 
-	*pieces = (struct pieces){ 0 };
-	for (unsigned int i = 0; i < receive->count && pieces->length < length; i++) {
+	*list = (struct sg_list){ 0 };
+	for (unsigned int i = 0; i < receive->count && list->length < length; i++) {
 		const struct mlx5_wqe_data_seg *segment = &receive->segments[i];
-		uint64_t part = min(segment_length(segment), length - pieces->length);
+		uint64_t part = min(segment_length(segment), length - list->length);
 		uint8_t *bytes = translate(pd, be32toh(segment->lkey), be64toh(segment->addr), part,
 					   IBV_ACCESS_LOCAL_WRITE);
 
 		if (!bytes)
 			return MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
-		pieces_add(pieces, bytes, part);
+		sg_add(list, bytes, part);
 	}
-	return pieces->length < length ? MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR : 0;
+	return list->length < length ? MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR : 0;
 }
 
 static void complete_receive(struct qp *qp, struct receive *receive, const struct message *message,
@@ -155,35 +156,35 @@ static int refuse(struct qp *qp, uint8_t syndrome)
 static int accept_send(struct qp *qp, const struct message *message)
 {
 	struct receive receive;
-	struct pieces target;
+	struct sg_list target;
 	uint8_t syndrome;
 
 	if (!take_receive(qp, &receive))
-		return ANSWER_NOT_READY;
+		return RESPONSE_RNR_NAK;
 	syndrome = map_receive(qp, &receive, message->local.length, &target);
 	if (message->opcode == MLX5_OPCODE_SEND_INVAL &&
 	    be32toh(message->immediate) != MLX5_MODEL_WINDOW_KEY)
 		syndrome = MLX5_CQE_SYNDROME_LOCAL_PROT_ERR;
 	if (!syndrome)
-		copy_pieces(&target, 0, &message->local);
+		sg_copy(&target, 0, &message->local);
 	complete_receive(qp, &receive, message, message->local.length, syndrome);
 
 	if (syndrome == MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR)
 		return MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR;
-	return syndrome ? MLX5_CQE_SYNDROME_REMOTE_OP_ERR : ANSWER_ACK;
+	return syndrome ? MLX5_CQE_SYNDROME_REMOTE_OP_ERR : RESPONSE_ACK;
 }
 
 static void run_atomic(uint64_t *target, const struct message *message)
 {
 	uint64_t before = message->compare;
-	struct pieces answer = one_piece(&before, sizeof(before));
+	struct sg_list response = sg_single(&before, sizeof(before));
 
 	if (message->opcode == MLX5_OPCODE_ATOMIC_FA)
-		before = __atomic_fetch_add(target, message->swap_or_add, __ATOMIC_SEQ_CST);
+		before = __atomic_fetch_add(target, message->swap_add, __ATOMIC_SEQ_CST);
 	else
-		__atomic_compare_exchange_n(target, &before, message->swap_or_add, false,
+		__atomic_compare_exchange_n(target, &before, message->swap_add, false,
 					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-	copy_pieces(&message->local, 0, &answer);
+	sg_copy(&message->local, 0, &response);
 }
 
 static int serve_one_sided(struct qp *qp, const struct message *message, uint32_t access)
@@ -191,27 +192,31 @@ static int serve_one_sided(struct qp *qp, const struct message *message, uint32_
 	bool with_immediate = message->opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
 	uint64_t length = message->local.length;
 	uint8_t *bytes = translate(qp->pd, message->rkey, message->remote_address, length, access);
-	struct pieces remote = one_piece(bytes, length);
+	struct sg_list remote = sg_single(bytes, length);
 	struct receive receive;
 
-	if ((fetches(message->opcode) && !qp->attr.max_dest_rd_atomic) ||
+	if ((is_rd_atomic(message->opcode) && !qp->attr.max_dest_rd_atomic) ||
 	    (access == IBV_ACCESS_REMOTE_ATOMIC && message->remote_address % 8))
 		return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
 	/* The key of an empty message is not looked at. */
-	if (!(qp->attr.qp_access_flags & access) || (length && !bytes))
+	if (!(qp->attr.qp_access_flags & access) || (length && !bytes)) {
+		if (with_immediate && qp->type == IBV_QPT_RC && take_receive(qp, &receive))
+			complete_receive(qp, &receive, message, 0,
+					 MLX5_CQE_SYNDROME_LOCAL_ACCESS_ERR);
 		return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_ACCESS_ERR);
+	}
 	if (with_immediate && !take_receive(qp, &receive))
-		return ANSWER_NOT_READY;
+		return RESPONSE_RNR_NAK;
 
 	if (access == IBV_ACCESS_REMOTE_WRITE)
-		copy_pieces(&remote, 0, &message->local);
+		sg_copy(&remote, 0, &message->local);
 	else if (access == IBV_ACCESS_REMOTE_READ)
-		copy_pieces(&message->local, 0, &remote);
+		sg_copy(&message->local, 0, &remote);
 	else
 		run_atomic((void *)bytes, message);
 	if (with_immediate)
 		complete_receive(qp, &receive, message, length, 0);
-	return ANSWER_ACK;
+	return RESPONSE_ACK;
 }
 
 static int serve(struct qp *qp, const struct message *message)
@@ -230,7 +235,7 @@ static int serve(struct qp *qp, const struct message *message)
 	}
 }
 
-static bool listening(const struct qp *qp)
+static bool can_receive(const struct qp *qp)
 {
 	return qp->attr.qp_state >= IBV_QPS_RTR && qp->attr.qp_state != IBV_QPS_ERR &&
 	       !qp->object.context->unplugged;
@@ -241,32 +246,32 @@ int respond_connected(struct qp *qp, const struct message *message)
 	const struct qp *sender = message->sender;
 	uint32_t mtu = mtu_bytes(min(qp->attr.path_mtu, sender->attr.path_mtu));
 	uint64_t length = message->local.length;
-	int answer;
+	int response;
 
 	/* An unreliable QP takes up the sequence of whatever message starts next. */
-	if (!listening(qp) || (qp->type == IBV_QPT_RC && qp->attr.rq_psn != sender->attr.sq_psn))
-		return ANSWER_NONE;
+	if (!can_receive(qp) || (qp->type == IBV_QPT_RC && qp->attr.rq_psn != sender->attr.sq_psn))
+		return RESPONSE_NONE;
 	if (qp->attr.qp_state == IBV_QPS_RTR && !qp->established)
 		object_raise(&qp->object, IBV_EVENT_COMM_EST);
 	qp->established = true;
 
 	if (qp->attr.path_mtu != sender->attr.path_mtu && length > mtu)
 		return refuse(qp, MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
-	answer = serve(qp, message);
-	if (answer == ANSWER_ACK)
+	response = serve(qp, message);
+	if (response == RESPONSE_ACK)
 		qp->attr.rq_psn = (sender->attr.sq_psn + packets(length, mtu)) & PSN_MASK;
-	return answer;
+	return response;
 }
 
 /* A datagram's 40-byte header, and what its completion says about it. */
-struct envelope {
-	bool global;
-	uint8_t level;
-	struct ibv_grh header;
+struct network_header {
+	bool has_grh;
+	uint8_t sl;
+	struct ibv_grh grh;
 };
 
 /* It fills the second half of the space for a GRH. */
-static void write_ipv4_header(struct envelope *envelope, const struct message *message,
+static void write_ipv4_header(struct network_header *network, const struct message *message,
 			      const uint8_t source[16], uint16_t payload)
 {
 	struct iphdr header = { .version = 4,
@@ -276,23 +281,19 @@ static void write_ipv4_header(struct envelope *envelope, const struct message *m
 				.frag_off = htobe16(IP_DF),
 				.ttl = message->address.hop_limit,
 				.protocol = IPPROTO_UDP };
-	uint16_t words[sizeof(header) / 2];
-	uint32_t sum = 0;
+	uint8_t *placed = (uint8_t *)&network->grh + GRH_BYTES - sizeof(header);
 
 	memcpy(&header.saddr, source + 12, 4);
 	memcpy(&header.daddr, message->address.rgid + 12, 4);
-	memcpy(words, &header, sizeof(header));
-	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
-		sum += words[i];
-	sum = (sum & 0xffff) + (sum >> 16);
-	header.check = ~(sum + (sum >> 16));
-	memcpy((uint8_t *)&envelope->header + GRH_BYTES - sizeof(header), &header, sizeof(header));
-	envelope->level = ROCE_V2_IPV4;
+	memcpy(placed, &header, sizeof(header));
+	header.check = internet_checksum(placed, sizeof(header));
+	memcpy(placed, &header, sizeof(header));
+	network->sl = ROCE_V2_IPV4;
 }
 
 /* False if the address vector leads anywhere but back to this port. */
-static bool address_envelope(const struct message *message, bool multicast,
-			     struct envelope *envelope)
+static bool build_network_header(const struct message *message, bool multicast,
+				 struct network_header *network)
 {
 	const struct device *device = message->sender->object.context->device;
 	const struct mlx5_wqe_av *address = &message->address;
@@ -303,11 +304,11 @@ static bool address_envelope(const struct message *message, bool multicast,
 	struct gid_entry source;
 	uint8_t mac[6];
 
-	*envelope = (struct envelope){ .global = device->ethernet || route >> 30,
-				       .level = address->stat_rate_sl & 0xf };
+	*network = (struct network_header){ .has_grh = device->ethernet || route >> 30,
+					    .sl = address->stat_rate_sl & 0xf };
 	if (!device->ethernet && (multicast ? lid_or_port < 0xc000 : lid_or_port != device->lid))
 		return false;
-	if (!envelope->global)
+	if (!network->has_grh)
 		return !multicast;
 	if (!device_gid(device, route >> 20 & 0xff, &source) ||
 	    !(multicast || device_has_gid(device, address->rgid)))
@@ -318,48 +319,49 @@ static bool address_envelope(const struct message *message, bool multicast,
 		if (memcmp(mac, address->rmac, sizeof(mac)) != 0 ||
 		    (source.roce_v2 && lid_or_port < ROCE_UDP_PORT_MIN))
 			return false;
-		envelope->level = source.roce_v2 ? ROCE_V2_IPV6 : ROCE_V1;
+		network->sl = source.roce_v2 ? ROCE_V2_IPV6 : ROCE_V1;
 		payload += source.roce_v2 ? 8 : 0;
 	}
 	if (source.roce_v2 && gid_is_ipv4(source.raw)) {
-		write_ipv4_header(envelope, message, source.raw, payload);
+		write_ipv4_header(network, message, source.raw, payload);
 		return true;
 	}
-	envelope->header = (struct ibv_grh){
+	network->grh = (struct ibv_grh){
 		.version_tclass_flow =
 			htobe32(6U << 28 | address->tclass << 20 | (route & 0xfffff)),
 		.paylen = htobe16(payload),
 		.next_hdr = source.roce_v2 ? IPPROTO_UDP : 0x1b,
 		.hop_limit = address->hop_limit,
 	};
-	memcpy(envelope->header.sgid.raw, source.raw, sizeof(source.raw));
-	memcpy(envelope->header.dgid.raw, address->rgid, sizeof(address->rgid));
+	memcpy(network->grh.sgid.raw, source.raw, sizeof(source.raw));
+	memcpy(network->grh.dgid.raw, address->rgid, sizeof(address->rgid));
 	return true;
 }
 
-static void accept_datagram(struct qp *qp, const struct message *message, struct envelope *envelope)
+static void accept_datagram(struct qp *qp, const struct message *message,
+			    struct network_header *network)
 {
 	uint32_t qkey = be32toh(message->address.key.qkey.qkey);
 	uint64_t length = GRH_BYTES + message->local.length;
-	struct pieces header = one_piece(&envelope->header, GRH_BYTES);
+	struct sg_list header = sg_single(&network->grh, GRH_BYTES);
 	struct receive receive;
-	struct pieces target;
+	struct sg_list target;
 	uint8_t syndrome;
 
 	/* The top bit asks for the sender's own Q_Key. */
 	if (qkey >> 31)
 		qkey = message->sender->attr.qkey;
-	if (qp->type != IBV_QPT_UD || !listening(qp) || qkey != qp->attr.qkey ||
+	if (qp->type != IBV_QPT_UD || !can_receive(qp) || qkey != qp->attr.qkey ||
 	    !take_receive(qp, &receive))
 		return;
 
 	syndrome = map_receive(qp, &receive, length, &target);
 	if (!syndrome) {
-		if (envelope->global)
-			copy_pieces(&target, 0, &header);
-		copy_pieces(&target, GRH_BYTES, &message->local);
+		if (network->has_grh)
+			sg_copy(&target, 0, &header);
+		sg_copy(&target, GRH_BYTES, &message->local);
 	}
-	receive.cqe.flags_rqpn = htobe32(envelope->global << 28 | envelope->level << 24);
+	receive.cqe.flags_rqpn = htobe32(network->has_grh << 28 | network->sl << 24);
 	complete_receive(qp, &receive, message, length, syndrome);
 }
 
@@ -367,19 +369,19 @@ void deliver_datagram(const struct message *message)
 {
 	const struct device *device = message->sender->object.context->device;
 	uint32_t number = be32toh(message->address.dqp_dct) & MULTICAST_QPN;
-	struct envelope envelope;
+	struct network_header network;
 	struct qp *qp;
 
-	if (!address_envelope(message, number == MULTICAST_QPN, &envelope))
+	if (!build_network_header(message, number == MULTICAST_QPN, &network))
 		return;
 	if (number != MULTICAST_QPN) {
 		qp = object_by_number(device, KIND_QP, number);
 		if (qp)
-			accept_datagram(qp, message, &envelope);
+			accept_datagram(qp, message, &network);
 		return;
 	}
 	list_for_each(qp, &objects[KIND_QP], object.link)
 		if (qp->object.context->device == device &&
 		    qp_find_group(qp, message->address.rgid) >= 0)
-			accept_datagram(qp, message, &envelope);
+			accept_datagram(qp, message, &network);
 }

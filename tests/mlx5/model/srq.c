@@ -28,15 +28,17 @@ int create_srq(struct command *command)
 		.base = user_pointer(driver.buf_addr),
 		.entries = round_up_pow2(request.max_wr + 1),
 		.stride = max(round_up_pow2(16 + 16 * request.max_sge), 32),
-		.record = user_pointer(driver.db_addr),
+		.dbrec = user_pointer(driver.db_addr),
 	};
-	status = pin_queue(driver.buf_addr, ring.entries * ring.stride, driver.db_addr);
+	status = pin_queue(command->context, driver.buf_addr, ring.entries * ring.stride,
+			   driver.db_addr);
 	if (status)
 		return status;
 	srq = object_create(command->context, KIND_SRQ, sizeof(*srq));
 	if (!srq)
 		return -ENOMEM;
 	srq->object.user_handle = request.user_handle;
+	srq->object.db_addr = driver.db_addr;
 	srq->ring = ring;
 	srq->max_sge = request.max_sge;
 	srq->pd = pd;

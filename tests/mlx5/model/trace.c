@@ -4,7 +4,7 @@
 
 FILE *trace_file;
 
-void trace_entry(const char *what, uint32_t number, const void *bytes, size_t length)
+void trace_bytes(const char *what, uint32_t number, const void *bytes, size_t length)
 {
 	char text[MAX_SEND_WQE_BYTES * 9 / 4];
 	char *end = text;
@@ -26,7 +26,7 @@ void trace_entry(const char *what, uint32_t number, const void *bytes, size_t le
  * Blanks the three places that the card ignores, and where the vendor's provider leaves what the
  * ring held before: an unused immediate, an addition's compare value, and inline data's padding.
  */
-void trace_send_entry(const struct qp *qp, uint8_t *entry, size_t length)
+void trace_send_wqe(const struct qp *qp, uint8_t *entry, size_t length)
 {
 	struct mlx5_wqe_ctrl_seg *control = (void *)entry;
 	uint8_t opcode = be32toh(control->opmod_idx_opcode);
@@ -41,15 +41,15 @@ void trace_send_entry(const struct qp *qp, uint8_t *entry, size_t length)
 		((struct mlx5_wqe_atomic_seg *)(entry + data))[-1].compare = 0;
 	if (count & MLX5_INLINE_SEG && padding < length)
 		memset(entry + padding, 0, length - padding);
-	trace_entry("send-entry", qp->object.number, entry, length);
+	trace_bytes("send-wqe", qp->object.number, entry, length);
 }
 
-static void trace_record(const char *what, const struct object *owner, const uint32_t *record,
-			 uint32_t *traced)
+static void trace_dbrec(const char *what, const struct object *owner, const uint32_t *dbrec,
+			uint32_t *traced)
 {
-	if (*record != *traced)
-		trace_entry(what, owner->number, record, sizeof(*record));
-	*traced = *record;
+	if (*dbrec != *traced)
+		trace_bytes(what, owner->number, dbrec, sizeof(*dbrec));
+	*traced = *dbrec;
 }
 
 static bool touched(const uint8_t *bytes, size_t length)
@@ -58,25 +58,25 @@ static bool touched(const uint8_t *bytes, size_t length)
 }
 
 /*
- * A plain doorbell is the first 8 bytes of an entry. BlueFlame is the whole entry, in blocks of 64
- * bytes; the card may use either that copy or the ring's, so the two have to agree.
+ * A plain doorbell is the first 8 bytes of an entry. BlueFlame is the whole entry, in WQEBBs; the
+ * card may use either that copy or the ring's, so the two have to agree.
  */
 static void trace_send_doorbell(struct context *context, uint32_t where, uint8_t *written)
 {
 	const struct mlx5_wqe_ctrl_seg *control = (void *)written;
 	struct qp *qp = object_by_number(context->device, KIND_QP, be32toh(control->qpn_ds) >> 8);
 	_Alignas(16) uint8_t entry[MAX_SEND_WQE_BYTES];
-	const size_t room = REGISTER_BYTES / 2;
-	bool flame = touched(written + 8, room - 8);
+	const size_t room = BFREG_BYTES / 2;
+	bool blueflame = touched(written + 8, room - 8);
 	size_t length;
 
-	if (!qp || !qp->send_blocks)
+	if (!qp || !qp->sq_wqebbs)
 		return;
-	length = send_entry_read(qp, be32toh(control->opmod_idx_opcode) >> 8, entry);
-	length = flame ? align_up(length, MLX5_SEND_WQE_BB) : 8;
+	length = send_wqe_read(qp, be32toh(control->opmod_idx_opcode) >> 8, entry);
+	length = blueflame ? align_up(length, MLX5_SEND_WQE_BB) : 8;
 	if (length > room || memcmp(entry, written, length) != 0)
 		return;
-	trace_entry(flame ? "blueflame" : "doorbell", where, written, 8);
+	trace_bytes(blueflame ? "blueflame" : "doorbell", where, written, 8);
 	memset(written, UAR_UNTOUCHED, length);
 }
 
@@ -87,18 +87,18 @@ static void trace_uar(struct context *context, unsigned int number)
 	if (!uar || !touched(uar, UAR_BYTES))
 		return;
 	if (touched(uar + MLX5_CQ_DOORBELL, 8)) {
-		trace_entry("arm-doorbell", number * UAR_BYTES + MLX5_CQ_DOORBELL,
+		trace_bytes("arm-doorbell", number * UAR_BYTES + MLX5_CQ_DOORBELL,
 			    uar + MLX5_CQ_DOORBELL, 8);
 		memset(uar + MLX5_CQ_DOORBELL, UAR_UNTOUCHED, 8);
 	}
-	for (size_t at = UAR_REGISTERS_AT; at < UAR_BYTES; at += REGISTER_BYTES / 2)
+	for (size_t at = BF_OFFSET; at < UAR_BYTES; at += BFREG_BYTES / 2)
 		if (touched(uar + at, 8))
 			trace_send_doorbell(context, number * UAR_BYTES + at, uar + at);
 
 	/* Whatever is left is something that the card would not understand. */
 	for (size_t at = 0; at < UAR_BYTES; at += 64)
 		if (touched(uar + at, 64))
-			trace_entry("stray-write", number * UAR_BYTES + at, uar + at, 64);
+			trace_bytes("stray-write", number * UAR_BYTES + at, uar + at, 64);
 	memset(uar, UAR_UNTOUCHED, UAR_BYTES);
 }
 
@@ -112,16 +112,15 @@ void trace_doorbells(void)
 	if (!trace_file)
 		return;
 	list_for_each(cq, &objects[KIND_CQ], object.link)
-		trace_record("cq-record", &cq->object, cq->record, &cq->traced_consumed);
+		trace_dbrec("cq-dbrec", &cq->object, cq->dbrec, &cq->traced_consumed);
 	list_for_each(srq, &objects[KIND_SRQ], object.link)
-		trace_record("shared-record", &srq->object, srq->ring.record,
-			     &srq->ring.traced_record);
+		trace_dbrec("srq-dbrec", &srq->object, srq->ring.dbrec, &srq->ring.traced_dbrec);
 	list_for_each(qp, &objects[KIND_QP], object.link) {
-		trace_record("recv-record", &qp->object, qp->recv.record, &qp->recv.traced_record);
-		trace_record("send-record", &qp->object, qp->send_record, &qp->traced_record);
+		trace_dbrec("recv-dbrec", &qp->object, qp->recv.dbrec, &qp->recv.traced_dbrec);
+		trace_dbrec("send-dbrec", &qp->object, qp->send_dbrec, &qp->traced_dbrec);
 	}
 	list_for_each(context, &contexts, link)
 		for (unsigned int uar = 0;
-		     uar < (context->registers + DYNAMIC_REGISTERS) / REGISTERS_PER_UAR; uar++)
+		     uar < (context->bfregs + DYNAMIC_BFREGS) / NON_FP_BFREGS_PER_UAR; uar++)
 			trace_uar(context, uar);
 }

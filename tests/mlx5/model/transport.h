@@ -9,11 +9,11 @@
 
 #define PSN_MASK 0xffffff
 #define GRH_BYTES 40
-#define MAX_PIECES (MAX_SEND_WQE_BYTES / 16)
+#define MAX_SGES (MAX_SEND_WQE_BYTES / 16)
 
 /* Memory that the card has been allowed to touch. */
-struct pieces {
-	struct iovec piece[MAX_PIECES];
+struct sg_list {
+	struct iovec iov[MAX_SGES];
 	unsigned int count;
 	uint64_t length;
 };
@@ -25,21 +25,21 @@ struct message {
 	uint32_t immediate; /* big-endian */
 	uint64_t remote_address;
 	uint32_t rkey;
-	uint64_t swap_or_add;
+	uint64_t swap_add;
 	uint64_t compare;
 	struct mlx5_wqe_av address;
-	/* The payload; for a read or an atomic, where the answer goes. */
-	struct pieces local;
+	/* The payload; for a read or an atomic, where the response goes. */
+	struct sg_list local;
 };
 
-/* Beside these, a responder answers with the syndrome that the requester is to report. */
+/* Beside these, a responder returns the syndrome that the requester is to report. */
 enum {
-	ANSWER_ACK = 0,
-	ANSWER_NONE = -1,
-	ANSWER_NOT_READY = -2,
+	RESPONSE_ACK = 0,
+	RESPONSE_NONE = -1,
+	RESPONSE_RNR_NAK = -2,
 };
 
-static inline bool fetches(uint8_t opcode)
+static inline bool is_rd_atomic(uint8_t opcode)
 {
 	return opcode == MLX5_OPCODE_RDMA_READ || opcode == MLX5_OPCODE_ATOMIC_CS ||
 	       opcode == MLX5_OPCODE_ATOMIC_FA;
@@ -63,23 +63,23 @@ static inline uint32_t segment_length(const struct mlx5_wqe_data_seg *segment)
 	return count ? count : 1U << 31;
 }
 
-static inline void pieces_add(struct pieces *pieces, void *base, size_t length)
+static inline void sg_add(struct sg_list *list, void *base, size_t length)
 {
-	pieces->piece[pieces->count++] = (struct iovec){ base, length };
-	pieces->length += length;
+	list->iov[list->count++] = (struct iovec){ base, length };
+	list->length += length;
 }
 
 /* requester.c. True if it did anything. */
 bool requester_run(struct qp *qp);
-/* Copies the entry that starts at block @index out of the ring, and returns its length. */
-size_t send_entry_read(const struct qp *qp, uint16_t index, uint8_t entry[MAX_SEND_WQE_BYTES]);
+/* Copies the entry that starts at WQEBB @index out of the ring, and returns its length. */
+size_t send_wqe_read(const struct qp *qp, uint16_t index, uint8_t entry[MAX_SEND_WQE_BYTES]);
 /* The segments between the control segment and the data; -1 if the QP has no such operation. */
 int header_bytes(enum ibv_qp_type type, uint8_t opcode);
 void complete(struct qp *qp, struct cq *cq, struct mlx5_cqe64 *cqe, uint8_t syndrome,
 	      bool solicited);
 
 /* trace.c */
-void trace_send_entry(const struct qp *qp, uint8_t *entry, size_t length);
+void trace_send_wqe(const struct qp *qp, uint8_t *entry, size_t length);
 
 /* responder.c */
 int respond_connected(struct qp *qp, const struct message *message);

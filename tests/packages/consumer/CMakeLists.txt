@@ -9,6 +9,9 @@ endif()
 
 add_executable(connect ${SOURCES}/examples/connect.c)
 target_link_libraries(connect PRIVATE anyverbs::rdmacm)
+add_executable(connect_static ${SOURCES}/examples/connect.c)
+target_link_libraries(connect_static PRIVATE anyverbs::rdmacm_static)
+install(TARGETS connect connect_static DESTINATION bin)
 
 add_executable(use ${SOURCES}/tests/core/outside/use.c)
 target_link_libraries(use PRIVATE anyverbs::ibverbs)

@@ -3,6 +3,7 @@
 #ifndef TOOLS_ANYVERBS_DOCTOR_DOCTOR_H
 #define TOOLS_ANYVERBS_DOCTOR_DOCTOR_H
 
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "tools/common.h"
@@ -15,8 +16,18 @@ enum level {
 	LEVELS
 };
 
+#define ROCE_PORT 4791
+
+union address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+	struct sockaddr_storage storage;
+};
+
 /* How this host would send to the address of --to. */
 struct route {
+	union address peer;
 	union ibv_gid destination;
 	union ibv_gid source;
 	int mtu;
@@ -51,13 +62,29 @@ void check_idle_cards(void);
 void check_kernel_services(void);
 void check_soft_ways(void);
 
-/* port.c */
+/* route.c */
+union ibv_gid gid_of(const struct sockaddr *address);
+struct anyverbs_text address_text(const struct sockaddr *address);
+union address address_with_port(const struct sockaddr *address, uint16_t port);
 /* Exits if @address is none. Returns false, with a finding, if there is no route. */
 bool route_find(const char *address, struct route *route);
+/* 0 if it is not known. */
+int interface_mtu(const char *name);
+/* The MTU of the path to @peer as far as it is known, and of the interface where it starts. */
+void path_mtus(const struct sockaddr *peer, int *path, int *interface);
+
+/* port.c */
+bool is_roce(struct ibv_device *device, const struct ibv_port_attr *attr);
 /* @route may be NULL. */
 void check_device(struct ibv_device *device, struct route *route);
 
 /* transfer.c */
 void check_transfer(const struct loop *loop);
+
+/* peer.c. @only, here and below, is the name of --device or NULL. */
+void check_peer(const struct route *route, const char *only);
+
+/* serve.c */
+_Noreturn void serve(const char *only);
 
 #endif

@@ -14,7 +14,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "providers/soft/control/setting.h"
+#include "providers/soft/abi/fault_setting.h"
+
+#include <rdma/rdma_cma.h>
+
+#include "util/lend_client.h"
 
 #include "doctor.h"
 
@@ -42,10 +46,12 @@ static void report_problem(const struct anyverbs_problem *problem, void *argumen
 					       "host, reload ib_uverbs or make the node" },
 		[ANYVERBS_PROBLEM_NO_PERMISSION] = { "permission", OPEN_THE_NODES },
 		[ANYVERBS_PROBLEM_NO_PROVIDER] = { "provider",
-						   "install a provider at one of those paths, or "
+						   "install rdma-core's libibverbs and providers; "
+						   "or install a provider at one of those paths, "
+						   "or "
 						   "add its folder to ANYVERBS_PROVIDER_PATH" },
-		[ANYVERBS_PROBLEM_BAD_PROVIDER] = { "provider",
-						    "reinstall that provider, or remove the file" },
+		[ANYVERBS_PROBLEM_BAD_PROVIDER] = { "provider", "reinstall that provider or "
+								"library, or remove the file" },
 	};
 	struct discovery *discovery = argument;
 
@@ -108,11 +114,25 @@ static void check_connection_manager(void)
 	}
 }
 
+static void check_relay(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	if (channel)
+		finding(LEVEL_OK, "cm", "", "the lender relays the connection manager");
+	else
+		finding(LEVEL_WARNING, "cm", "", "%s", anyverbs_last_error());
+	rdma_destroy_event_channel(channel);
+}
+
 void check_kernel_services(void)
 {
 	struct rlimit limit = { 0 };
 
-	check_connection_manager();
+	if (lend_setting())
+		check_relay();
+	else
+		check_connection_manager();
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_cur == RLIM_INFINITY) {
 		finding(LEVEL_OK, "memlock", "", "RLIMIT_MEMLOCK is unlimited");

@@ -25,10 +25,12 @@ static int probe_pipe = -1;
 
 static int usage(FILE *stream, int status)
 {
-	fputs("usage: anyverbs doctor [--json] [--device NAME] [--to ADDRESS]\n\n"
+	fputs("usage: anyverbs doctor [--json] [--device NAME] [--to ADDRESS | --serve]\n\n"
 	      "Checks this machine for RDMA, and says how to fix what it finds.\n\n"
 	      "  --device  check only this device\n"
-	      "  --to      also find the GID index that reaches this IP address\n"
+	      "  --to      also try the host with this IP address, and say what is in the way\n"
+	      "  --serve   answer --to from other hosts, until interrupted, so that it can move\n"
+	      "            data both ways and tell a firewall from an MTU\n"
 	      "  --json    print the findings as JSON\n\n"
 	      "The exit status is 1 if anything failed.\n",
 	      stream);
@@ -57,6 +59,16 @@ void subject(const char *name)
 	current_subject = text_of("%s", name);
 }
 
+static void print_finding(enum level level, const char *check, const char *fix, const char *message)
+{
+	if (!subject_shown)
+		printf("%s\n", plain_text(current_subject.text).text);
+	subject_shown = true;
+	printf("  %-8s %-10s %s\n", level_names[level], check, plain_text(message).text);
+	if (*fix)
+		printf("  %-8s %-10s %s\n", "", "fix:", plain_text(fix).text);
+}
+
 void finding(enum level level, const char *check, const char *fix, const char *format, ...)
 {
 	struct anyverbs_text message;
@@ -70,14 +82,8 @@ void finding(enum level level, const char *check, const char *fix, const char *f
 	json_string("message", message.text);
 	json_string("fix", fix);
 	json_close();
-	if (json_enabled())
-		return;
-	if (!subject_shown)
-		printf("%s\n", plain_text(current_subject.text).text);
-	subject_shown = true;
-	printf("  %-8s %-10s %s\n", level_names[level], check, plain_text(message.text).text);
-	if (*fix)
-		printf("  %-8s %-10s %s\n", "", "fix:", plain_text(fix).text);
+	if (!json_enabled())
+		print_finding(level, check, fix, message.text);
 	flush_output();
 }
 
@@ -163,6 +169,8 @@ static void examine(const char *only, const char *address)
 		finding(LEVEL_FAILURE, "route",
 			"put an address of the peer's network on the interface of an RDMA device",
 			"no device reaches %s", address);
+	else if (routed)
+		check_peer(&route, only);
 }
 
 int doctor_main(int argc, char **argv)
@@ -171,10 +179,12 @@ int doctor_main(int argc, char **argv)
 		{ "json", no_argument, NULL, OPTION_JSON },
 		{ "device", required_argument, NULL, 'd' },
 		{ "to", required_argument, NULL, 't' },
+		{ "serve", no_argument, NULL, 's' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	const char *only = NULL, *address = NULL;
+	bool serving = false;
 	int option;
 
 	while ((option = getopt_long(argc, argv, "hd:", options, NULL)) != -1) {
@@ -184,14 +194,18 @@ int doctor_main(int argc, char **argv)
 			only = optarg;
 		else if (option == 't')
 			address = optarg;
+		else if (option == 's')
+			serving = true;
 		else
 			return option == 'h' ? usage(stdout, 0) : usage(stderr, EXIT_USAGE);
 	}
-	if (optind < argc)
+	if (optind < argc || (serving && address))
 		return usage(stderr, EXIT_USAGE);
-	/* soft0 is checked even beside a card, and the library does not say things a second time.
-	 */
+	/* soft0 is checked even beside a card. */
 	setenv("ANYVERBS_SOFT", "on", 0);
+	if (serving)
+		serve(only);
+	/* The library does not say things a second time. */
 	setenv("ANYVERBS_LOG", "off", 0);
 	signal(SIGCHLD, SIG_DFL);
 

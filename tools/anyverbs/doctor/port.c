@@ -1,17 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Checks of a device and its ports: state, addresses, MTU, and the way to a peer. */
-#include <arpa/inet.h>
 #include <err.h>
-#include <errno.h>
 #include <net/if.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
-#include "tools/anyverbs/commands.h"
+#include "util/lend_client.h"
 
 #include "doctor.h"
 
@@ -33,51 +28,10 @@ static int mtu_bytes(enum ibv_mtu mtu)
 	return 128 << mtu;
 }
 
-static union ibv_gid gid_of(const struct sockaddr *address)
+bool is_roce(struct ibv_device *device, const struct ibv_port_attr *attr)
 {
-	union ibv_gid gid = { .raw = { [10] = 0xff, 0xff } };
-
-	if (address->sa_family == AF_INET)
-		memcpy(&gid.raw[12], &((const struct sockaddr_in *)address)->sin_addr, 4);
-	else
-		memcpy(&gid, &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
-	return gid;
-}
-
-/* Connecting a UDP socket asks the routing table, and sends nothing. */
-bool route_find(const char *address, struct route *route)
-{
-	struct addrinfo hints = { .ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_DGRAM }, *peer;
-	struct sockaddr_storage source = { 0 };
-	socklen_t size = sizeof(source), mtu_size = sizeof(route->mtu);
-	bool found, ipv4;
-	int fd;
-
-	if (getaddrinfo(address, "4791", &hints, &peer))
-		errx(EXIT_USAGE, "--to is '%s', but must be an IPv4 or IPv6 address",
-		     plain_text(address).text);
-	*route = (struct route){ .destination = gid_of(peer->ai_addr) };
-	ipv4 = peer->ai_family == AF_INET;
-	fd = socket(peer->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	found = fd >= 0 && !connect(fd, peer->ai_addr, peer->ai_addrlen) &&
-		!getsockname(fd, (struct sockaddr *)&source, &size) &&
-		!getsockopt(fd, ipv4 ? IPPROTO_IP : IPPROTO_IPV6, ipv4 ? IP_MTU : IPV6_MTU,
-			    &route->mtu, &mtu_size);
-	if (found)
-		route->source = gid_of((struct sockaddr *)&source);
-	else
-		finding(LEVEL_FAILURE, "route", "add a route with \"ip route add\"",
-			"this host cannot send to %s: %s", address, strerror(errno));
-	if (fd >= 0)
-		close(fd);
-	freeaddrinfo(peer);
-	return found;
-}
-
-static bool is_roce(const struct port *port)
-{
-	return port->loop.attr.link_layer == IBV_LINK_LAYER_ETHERNET &&
-	       port->loop.device->transport_type == IBV_TRANSPORT_IB;
+	return attr->link_layer == IBV_LINK_LAYER_ETHERNET &&
+	       device->transport_type == IBV_TRANSPORT_IB;
 }
 
 /* How likely a GID is to be the one that a user wants. Routable addresses score at least 2. */
@@ -116,7 +70,7 @@ static void read_gids(struct port *port)
 	if (!best)
 		return;
 	port->loop.gid = *best;
-	if (!if_indextoname(best->ndev_ifindex, port->interface))
+	if (!gid_interface(port->context, &port->loop.gid, port->interface))
 		port->interface[0] = '\0';
 }
 
@@ -163,26 +117,14 @@ static bool check_gids(const struct port *port)
 	return port->gid_count;
 }
 
-/* 0 if it is not known. */
-static int interface_mtu(const struct port *port)
-{
-	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	struct ifreq request = { 0 };
-
-	memcpy(request.ifr_name, port->interface, sizeof(request.ifr_name));
-	if (fd < 0)
-		return 0;
-	if (ioctl(fd, SIOCGIFMTU, &request))
-		request.ifr_mtu = 0;
-	close(fd);
-	return request.ifr_mtu;
-}
-
 static void check_mtu(const struct port *port)
 {
 	const struct ibv_port_attr *attr = &port->loop.attr;
-	bool on_interface = is_roce(port) && !anyverbs_device_is_software(port->loop.device);
-	int active = mtu_bytes(attr->active_mtu), link = on_interface ? interface_mtu(port) : 0;
+	/* A borrowed device's interface is not in this network namespace. */
+	bool on_interface = is_roce(port->loop.device, attr) &&
+			    !anyverbs_device_is_software(port->loop.device) && !lend_setting();
+	int active = mtu_bytes(attr->active_mtu),
+	    link = on_interface ? interface_mtu(port->interface) : 0;
 	struct anyverbs_text fix =
 		text_of("ip link set %s mtu %d, if the switch and the peers allow it",
 			interface_of(port), mtu_bytes(attr->max_mtu) + ROOM_FOR_HEADERS);
@@ -244,10 +186,12 @@ static void check_route(const struct port *port, struct route *route)
 
 static void check_port(struct port *port, struct route *route, enum level level_if_down)
 {
+	bool roce = is_roce(port->loop.device, &port->loop.attr);
+
 	read_gids(port);
-	if (check_state(port, level_if_down) && (!is_roce(port) || check_gids(port))) {
+	if (check_state(port, level_if_down) && (!roce || check_gids(port))) {
 		check_mtu(port);
-		if (route && is_roce(port)) {
+		if (route && roce) {
 			check_route(port, route);
 		} else if (route) {
 			route->served = true;
@@ -297,6 +241,9 @@ void check_device(struct ibv_device *device, struct route *route)
 
 	subject(ibv_get_device_name(device));
 	finding(LEVEL_OK, "provider", "", "%s%s%s", provider, *note ? ": " : "", note);
+	if (!anyverbs_device_is_software(device))
+		finding(LEVEL_OK, "driver", "", "%s: %s", anyverbs_device_driver(device),
+			anyverbs_device_driver_reason(device));
 	if (!strcmp(provider, "soft"))
 		check_soft_ways();
 	context = ibv_open_device(device);

@@ -148,7 +148,8 @@ static void await_completion(struct ibv_qp *qp)
 		usleep(200);
 	require(count > 0);
 	if (wc.status)
-		probe_fail("%s: %s", ibv_wc_status_str(wc.status), anyverbs_qp_last_error(qp));
+		probe_fail("%s%s%s", ibv_wc_status_str(wc.status),
+			   *anyverbs_qp_last_error(qp) ? ": " : "", anyverbs_qp_last_error(qp));
 }
 
 static void move(enum ibv_wr_opcode opcode)

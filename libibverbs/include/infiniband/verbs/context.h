@@ -318,6 +318,11 @@ static inline int ibv_modify_cq(struct ibv_cq *cq, struct ibv_modify_cq_attr *at
 static inline struct ibv_srq *ibv_create_srq_ex(struct ibv_context *context,
 						struct ibv_srq_init_attr_ex *attr)
 {
+	/* As for a QP, other libraries' providers may have only the basic verb. */
+	if (attr->comp_mask == IBV_SRQ_INIT_ATTR_PD ||
+	    (attr->comp_mask == (IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_TYPE) &&
+	     attr->srq_type == IBV_SRQT_BASIC))
+		return ibv_create_srq(attr->pd, (struct ibv_srq_init_attr *)attr);
 	return __IBV_CALL(context, create_srq_ex, (struct ibv_srq *)NULL, context, attr);
 }
 
@@ -359,7 +364,17 @@ static inline int ibv_post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *op,
 static inline struct ibv_wq *ibv_create_wq(struct ibv_context *context,
 					   struct ibv_wq_init_attr *wq_init_attr)
 {
-	return __IBV_CALL(context, create_wq, (struct ibv_wq *)NULL, context, wq_init_attr);
+	struct ibv_wq *made =
+		__IBV_CALL(context, create_wq, (struct ibv_wq *)NULL, context, wq_init_attr);
+
+	if (!made)
+		return NULL;
+	/* rdma-core's providers leave these members to the caller. */
+	pthread_cond_init(&made->cond, NULL);
+	pthread_mutex_init(&made->mutex, NULL);
+	made->events_completed = 0;
+	made->wq_context = wq_init_attr->wq_context;
+	return made;
 }
 
 static inline int ibv_modify_wq(struct ibv_wq *wq, struct ibv_wq_attr *wq_attr)
