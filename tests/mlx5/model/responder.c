@@ -22,6 +22,16 @@ struct receive {
 	struct mlx5_cqe64 cqe;
 };
 
+/* Programs spin on a write's last byte, and memmove() may store its first bytes last. */
+static void copy_last_byte_last(uint8_t *target, const uint8_t *source, size_t length)
+{
+	uint8_t last = source[length - 1];
+
+	memmove(target, source, length - 1);
+	/* Release: pairs with the program's load of that byte. */
+	__atomic_store_n(&target[length - 1], last, __ATOMIC_RELEASE);
+}
+
 /* Copies all of @from to @to, starting @skip bytes into it. */
 static void sg_copy(const struct sg_list *to, size_t skip, const struct sg_list *from)
 {
@@ -34,7 +44,7 @@ static void sg_copy(const struct sg_list *to, size_t skip, const struct sg_list 
 			while (skip >= target->iov_len)
 				skip -= target++->iov_len;
 			part = min(left, target->iov_len - skip);
-			memmove((uint8_t *)target->iov_base + skip, source, part);
+			copy_last_byte_last((uint8_t *)target->iov_base + skip, source, part);
 			source += part;
 			skip += part;
 		}
