@@ -7,6 +7,7 @@
 #include "providers/soft/shm/doorbell.h"
 #include "providers/soft/shm/guard.h"
 #include "providers/soft/shm/requester.h"
+#include "util/descriptor.h"
 
 #define DIRECT_OPCODES (OPCODE_BIT(RDMA_WRITE) | OPCODE_BIT(ATOMIC_WRITE) | FETCH_OPCODES)
 
@@ -86,6 +87,17 @@ static ALWAYS_INLINE const struct key *remote_key(const struct qp *qp, const str
 			right | KEY_LOCAL, address, length);
 }
 
+static ALWAYS_INLINE char *find_or_map(struct peer *peer, const struct key *key, uint64_t address,
+				       uint32_t length)
+{
+	const struct file_owner owner = { peer->directory, peer->task, peer->moved_fd };
+
+	if (!key->file_serial)
+		return NULL;
+	return find_mapped(&peer->files, key, address, length)
+		       ?: map_and_find(&peer->files, owner, key, address, length);
+}
+
 /* With the hazard set. Copies the next @length bytes. */
 static bool try_direct(struct qp *qp, struct peer *peer, const struct send_wqe *wqe,
 		       uint32_t length, struct iov_list *iovs)
@@ -119,7 +131,7 @@ bool direct_write_mapped(struct qp *qp, const struct ibv_send_wr *wr, const void
 	set_hazard(qp, peer, rkey);
 	if (likely(is_granted(qp, peer, IBV_ACCESS_REMOTE_WRITE)))
 		key = remote_key(qp, peer, rkey, IBV_ACCESS_REMOTE_WRITE, address, length);
-	mapped = likely(key) ? find_mapped(peer, key, address, length) : NULL;
+	mapped = likely(key) ? find_mapped(&peer->files, key, address, length) : NULL;
 	if (likely(mapped))
 		copy_in_order(mapped, source, length);
 	clear_hazard(peer);
@@ -176,7 +188,9 @@ void direct_open(struct peer *peer, int directory_fd)
 
 void direct_close(struct peer *peer)
 {
-	peer_unmap_all(peer);
+	file_mappings_free(&peer->files, peer->lane->hca);
+	fd_close(peer->moved_fd);
+	peer->moved_fd = -1;
 	if (peer->directory && !hca_is_inherited(peer->lane->hca))
 		munmap((void *)peer->directory, sizeof(*peer->directory));
 	peer->directory = NULL;
@@ -217,10 +231,11 @@ bool shm_is_accessing(struct link *link, uint32_t qp_num, uint32_t rkey, pid_t *
 /* Peers that have mapped it let go at our next doorbell. */
 void shm_shared_key_gone(struct link *link)
 {
-	const struct shm_lane *shm_lane;
+	struct shm_lane *shm_lane;
 	struct peer *peer;
 
 	for_each_shm_lane(shm_lane, to_shm(link)) {
+		file_mappings_trim(&shm_lane->own_files, link->hca, link->hca->directory);
 		list_for_each(peer, &shm_lane->peers, member)
 			if (peer->has_directory)
 				doorbell_send(&peer->in, &peer->in.ring->requester_notify);

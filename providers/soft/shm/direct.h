@@ -6,7 +6,7 @@
 #ifndef SOFT_SHM_DIRECT_H
 #define SOFT_SHM_DIRECT_H
 
-#include "providers/soft/shm/peer_mapping.h"
+#include "providers/soft/shm/peer.h"
 
 enum direct_result {
 	DIRECT_DONE,

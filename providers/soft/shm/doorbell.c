@@ -2,7 +2,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "providers/soft/shm/direct.h"
 #include "providers/soft/shm/doorbell.h"
 #include "providers/soft/shm/responder.h"
 #include "util/descriptor.h"
@@ -110,8 +109,7 @@ void doorbell_received(struct peer *peer)
 		peer_enable_notify(peer);
 		peer_serve(peer);
 	}
-	if (peer->mapping_count)
-		direct_unmap_stale(peer);
+	file_mappings_trim(&peer->files, peer->lane->hca, peer->directory);
 }
 
 void shm_arm(struct poller *poller)

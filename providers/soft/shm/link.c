@@ -75,6 +75,7 @@ static void shm_link_close(struct link *link)
 	for_each_shm_lane(shm_lane, shm) {
 		list_for_each_safe(peer, following, &shm_lane->peers, member)
 			peer_free(peer);
+		file_mappings_free(&shm_lane->own_files, link->hca);
 		list_remove(&shm_lane->poller.member);
 		free(shm_lane);
 	}

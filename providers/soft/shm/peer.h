@@ -73,8 +73,7 @@ struct peer {
 	struct guard_page *guard;	   /* in its memory */
 	pid_t task;			   /* by which the kernel finds that memory */
 	bool process_vm_denied;
-	struct mapping *mappings; /* one for each of directory->files, or NULL */
-	uint32_t mapping_count;
+	struct file_mappings files;
 	int moved_fd; /* the file that it has moved ranges to, or -1 */
 
 	struct write_stream stream; /* of ours */

@@ -9,6 +9,13 @@
 
 #define PREFETCH_DATA_BYTES 1024
 
+/* Requests whose bytes fit their entry. Each kind has a copy of the code, with no tests for it. */
+enum short_kind {
+	SHORT_SEND,
+	SHORT_DATAGRAM,
+	SHORT_WRITE_WITH_IMM,
+};
+
 /* A request of one SGE. What is used often is read once, since any copy might change it. */
 struct request {
 	const struct ibv_send_wr *wr;
@@ -139,6 +146,19 @@ static ALWAYS_INLINE void fill_header(struct qp *qp, struct ring_entry *entry,
 	entry->packet.length = request->length;
 }
 
+static ALWAYS_INLINE void fill_reth(struct ring_entry *entry, const struct request *request)
+{
+	entry->packet.reth.address = request->wr->wr.rdma.remote_addr;
+	entry->packet.reth.rkey = request->wr->wr.rdma.rkey;
+	entry->packet.reth.remaining = request->length;
+}
+
+static ALWAYS_INLINE void record_remote(struct send_wqe *wqe, const struct request *request)
+{
+	wqe->remote.address = request->wr->wr.rdma.remote_addr;
+	wqe->remote.rkey = request->wr->wr.rdma.rkey;
+}
+
 static ALWAYS_INLINE void expect_ack(struct tx_entry *tx, struct qp *qp, bool datagram)
 {
 	tx->qp = datagram ? NULL : qp;
@@ -158,23 +178,27 @@ static ALWAYS_INLINE void finish(struct qp *qp, struct peer *peer, uint32_t coun
 	ring_notify(peer);
 }
 
-/* A send that fits its entry, for which there is room. finish() must follow. */
+/* There is room for it. finish() must follow. */
 static ALWAYS_INLINE bool send_short(struct qp *qp, struct peer *peer, const struct ibv_send_wr *wr,
-				     bool datagram, const struct key **key)
+				     enum short_kind kind, const struct key **key)
 {
+	bool datagram = kind == SHORT_DATAGRAM, send = kind != SHORT_WRITE_WITH_IMM;
 	struct ring_entry *entry;
 	struct request request;
 	struct send_wqe *wqe;
 	struct tx_entry *tx;
 
-	if (!read_request(&request, wr) || !is_send(request.opcode) ||
-	    unlikely(request.length > inline_room(true)) ||
+	if (!read_request(&request, wr) ||
+	    !(send ? is_send(request.opcode) : request.opcode == IBV_WR_RDMA_WRITE_WITH_IMM) ||
+	    unlikely(request.length > inline_room(send)) ||
 	    (datagram && !is_like_last_datagram(qp, wr, NULL)) || !find_source(qp, &request, key))
 		return false;
 	entry = ring_next_entry(peer);
 	fill_header(qp, entry, &request);
+	if (!send)
+		fill_reth(entry, &request);
 	entry->place = PLACE_INLINE;
-	copy_small(entry->packet.small, request.source, request.length);
+	copy_small(inline_payload(&entry->packet, send), request.source, request.length);
 	ring_publish(peer, entry);
 
 	/* The rest is done while that line travels. */
@@ -185,34 +209,37 @@ static ALWAYS_INLINE bool send_short(struct qp *qp, struct peer *peer, const str
 	wqe = record(qp, &request);
 	if (!datagram)
 		record_for_retry(wqe, &request, qp->requester.psn);
+	if (!send)
+		record_remote(wqe, &request);
 	qp->requester.psn = psn_add(qp->requester.psn, 1);
 	return true;
 }
 
-static ALWAYS_INLINE bool post_short(struct qp *qp, const struct ibv_send_wr *wr, bool datagram)
+static ALWAYS_INLINE bool post_short(struct qp *qp, const struct ibv_send_wr *wr,
+				     enum short_kind kind)
 {
 	struct peer *peer = shm_qp(qp)->tx_peer;
 	const struct key *key = NULL;
 
-	if (unlikely(!has_room_for_one(qp) || !send_short(qp, peer, wr, datagram, &key)))
+	if (unlikely(!has_room_for_one(qp) || !send_short(qp, peer, wr, kind, &key)))
 		return false;
-	finish(qp, peer, 1, datagram);
+	finish(qp, peer, 1, kind == SHORT_DATAGRAM);
 	return true;
 }
 
 /* Returns the first request that it has not posted. */
 static ALWAYS_INLINE struct ibv_send_wr *post_short_ones(struct qp *qp, struct ibv_send_wr *wr,
-							 bool datagram)
+							 enum short_kind kind)
 {
 	struct peer *peer = shm_qp(qp)->tx_peer;
 	const struct key *key = NULL;
 	uint32_t first = qp->sq.tail;
 
-	for (uint32_t room = room_at_once(qp);
-	     room && wr && send_short(qp, peer, wr, datagram, &key); room--)
+	for (uint32_t room = room_at_once(qp); room && wr && send_short(qp, peer, wr, kind, &key);
+	     room--)
 		wr = wr->next;
 	if (likely(qp->sq.tail != first))
-		finish(qp, peer, qp->sq.tail - first, datagram);
+		finish(qp, peer, qp->sq.tail - first, kind == SHORT_DATAGRAM);
 	return wr;
 }
 
@@ -247,11 +274,8 @@ static bool post_packet(struct qp *qp, const struct request *request)
 		copy_to_remote(&qp->lane->copier, peer->out.ring->data + tx->place, request->source,
 			       length);
 	fill_header(qp, entry, request);
-	if (!send) {
-		entry->packet.reth.address = request->wr->wr.rdma.remote_addr;
-		entry->packet.reth.rkey = request->wr->wr.rdma.rkey;
-		entry->packet.reth.remaining = length;
-	}
+	if (!send)
+		fill_reth(entry, request);
 	entry->place = tx->place;
 	ring_publish(peer, entry);
 
@@ -260,10 +284,8 @@ static bool post_packet(struct qp *qp, const struct request *request)
 	wqe = record(qp, request);
 	if (!datagram)
 		record_for_retry(wqe, request, psn);
-	if (!send) {
-		wqe->remote.address = request->wr->wr.rdma.remote_addr;
-		wqe->remote.rkey = request->wr->wr.rdma.rkey;
-	}
+	if (!send)
+		record_remote(wqe, request);
 	qp->requester.psn = datagram ? psn_add(psn, 1) : psn_after(psn, length, qp->qpc.mtu);
 	finish(qp, peer, 1, datagram);
 	if (tx->place != PLACE_INLINE && entries_in_flight(peer) > 1)
@@ -281,7 +303,7 @@ static ALWAYS_INLINE bool post_write(struct qp *qp, const struct request *reques
 		write_wake_responder(peer);
 		return true;
 	}
-	if (qp->sq.done != qp->sq.next || !peer->mapping_count || !request->length ||
+	if (qp->sq.done != qp->sq.next || !peer->files.count || !request->length ||
 	    !direct_write_mapped(qp, request->wr, request->source))
 		return false;
 	record(qp, request);
@@ -316,8 +338,10 @@ static ALWAYS_INLINE bool post_one(struct qp *qp, const struct ibv_send_wr *wr,
 
 static NOINLINE struct ibv_send_wr *post_short_list(struct qp *qp, struct ibv_send_wr *wr)
 {
-	return qp->type == IBV_QPT_UD ? post_short_ones(qp, wr, true)
-				      : post_short_ones(qp, wr, false);
+	if (qp->type == IBV_QPT_UD)
+		return post_short_ones(qp, wr, SHORT_DATAGRAM);
+	return is_send(wr->opcode) ? post_short_ones(qp, wr, SHORT_SEND)
+				   : post_short_ones(qp, wr, SHORT_WRITE_WITH_IMM);
 }
 
 static NOINLINE int post_list(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
@@ -326,7 +350,7 @@ static NOINLINE int post_list(struct qp *qp, struct ibv_send_wr *wr, struct ibv_
 	uint32_t budget = TRANSMIT_BUDGET;
 
 	while (wr) {
-		if (wr->next && is_send(wr->opcode))
+		if (wr->next && (is_send(wr->opcode) || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM))
 			wr = post_short_list(qp, wr);
 		if (!wr)
 			break;
@@ -341,24 +365,33 @@ static NOINLINE int post_list(struct qp *qp, struct ibv_send_wr *wr, struct ibv_
 
 static ALWAYS_INLINE int post_fast(struct qp *qp, struct ibv_send_wr *wr,
 				   struct ibv_send_wr **bad_wr, struct bias_slot *slot,
-				   post_send_fn *post_rest, bool datagram)
+				   post_send_fn *post_rest, enum short_kind kind)
 {
-	if (unlikely(wr->next || !post_short(qp, wr, datagram)))
+	if (unlikely(wr->next || !post_short(qp, wr, kind)))
 		return post_list(qp, wr, bad_wr, slot, post_rest);
 	lane_unlock(qp->lane, slot);
 	return 0;
 }
 
+static NOINLINE int post_fast_write(struct qp *qp, struct ibv_send_wr *wr,
+				    struct ibv_send_wr **bad_wr, struct bias_slot *slot,
+				    post_send_fn *post_rest)
+{
+	return post_fast(qp, wr, bad_wr, slot, post_rest, SHORT_WRITE_WITH_IMM);
+}
+
 static int post_fast_rc(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
 			struct bias_slot *slot, post_send_fn *post_rest)
 {
-	return post_fast(qp, wr, bad_wr, slot, post_rest, false);
+	if (unlikely(wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM))
+		return post_fast_write(qp, wr, bad_wr, slot, post_rest);
+	return post_fast(qp, wr, bad_wr, slot, post_rest, SHORT_SEND);
 }
 
 static int post_fast_ud(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
 			struct bias_slot *slot, post_send_fn *post_rest)
 {
-	return post_fast(qp, wr, bad_wr, slot, post_rest, true);
+	return post_fast(qp, wr, bad_wr, slot, post_rest, SHORT_DATAGRAM);
 }
 
 /* Describes @wqe as ibv_post_send() would have got it. */
@@ -396,7 +429,7 @@ bool shm_post_built(struct qp *qp, const struct send_wqe *wqe)
 	struct ibv_sge sge;
 	struct ibv_send_wr wr = wr_of(wqe, &sge);
 
-	return likely(qp->type != IBV_QPT_UD && post_short(qp, &wr, false)) ||
+	return likely(qp->type != IBV_QPT_UD && post_short(qp, &wr, SHORT_SEND)) ||
 	       post_built_other(qp, wqe);
 }
 

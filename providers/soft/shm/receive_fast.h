@@ -12,15 +12,6 @@
 void receive_fast_update(struct peer *peer, struct qp *qp, const struct packet *packet,
 			 uint32_t source, uint32_t response);
 
-/* How many receives can complete with no event of their SRQ's, and with one cq_commit(). */
-static ALWAYS_INLINE uint32_t receives_ready(const struct responder *responder)
-{
-	const struct recv_queue *rq = responder->rq;
-	uint32_t posted = rq->tail - rq->head, room = cq_room_for_run(responder->cq);
-
-	return likely(posted > rq->limit) ? min(posted - rq->limit, room) : 0;
-}
-
 /* The key for @length bytes of @wqe, or NULL. @last is that of the receive before, or NULL. */
 static ALWAYS_INLINE const struct key *receive_key(const struct qp *qp, const struct recv_wqe *wqe,
 						   uint32_t length, const struct key *last)

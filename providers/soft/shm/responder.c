@@ -6,6 +6,7 @@
 #include "providers/soft/shm/requester.h"
 #include "providers/soft/shm/tx_ring.h"
 #include "providers/soft/shm/write_batch.h"
+#include "providers/soft/shm/write_mapped.h"
 #include "providers/soft/transport/xrc.h"
 
 /*
@@ -95,15 +96,22 @@ static NOINLINE bool receive_slowly(struct peer *peer, struct ring_entry *entry)
 	return true;
 }
 
-/* Returns how many entries it has consumed, from @entry on and at @most. */
-static NOINLINE uint32_t receive_others(struct peer *peer, struct ring_entry *entry, uint32_t most)
+/*
+ * Returns how many entries it has consumed, from @entry on and at @most. With @may_wait it leaves
+ * all that is not quick and sure to succeed.
+ */
+static NOINLINE uint32_t receive_others(struct peer *peer, struct ring_entry *entry, uint32_t most,
+					bool may_wait)
 {
 	unsigned int opcode = READ_ONCE(entry->packet.opcode);
-	uint32_t writes = opcode_in(opcode, WRITE_OPCODES) ? write_batch_place(peer, most) : 0;
+	bool write = opcode_in(opcode, WRITE_OPCODES);
+	uint32_t count = write ? write_mapped_place(peer, entry, most) : 0;
 
 	if (!opcode_in(opcode, SEND_OPCODES | OPCODE_BIT(RDMA_WRITE_WITH_IMM)))
 		peer->lane->service.one_sided = true;
-	return writes ?: receive_slowly(peer, entry);
+	if (count || may_wait)
+		return count;
+	return (write ? write_batch_place(peer, most) : 0) ?: receive_slowly(peer, entry);
 }
 
 NOINLINE void consume_entries(struct peer *peer, struct ring_entry *entry, uint32_t most)
@@ -141,7 +149,7 @@ NOINLINE void consume_entries(struct peer *peer, struct ring_entry *entry, uint3
 		 */
 		count = receive_fast(peer, entry, most);
 		if (unlikely(!count)) {
-			count = acknowledges && polling ? 0 : receive_others(peer, entry, most);
+			count = receive_others(peer, entry, most, acknowledges && polling);
 			if (!count)
 				break;
 			bulk |= count > 1;

@@ -50,6 +50,28 @@ static ALWAYS_INLINE struct packet packet_of_entry(const struct ring_entry *entr
 	return packet;
 }
 
+/* The QP that @packet is for, if that belongs to this lane and is connected to the peer. */
+static ALWAYS_INLINE struct qp *connected_target(const struct peer *peer,
+						 const struct packet *packet)
+{
+	struct qp *qp = peer->lane->qps[qp_num_index(packet->target)];
+
+	if (!qp || qp->lane != peer->lane || qp->link != peer->link ||
+	    qp->type != packet->transport || !shm_qp(qp)->peer_met || shm_qp(qp)->peer_gone ||
+	    qp->qpc.dest_qp_num != qp_num_of(peer->number, qp_num_index(packet->source)))
+		return NULL;
+	return qp;
+}
+
+/* How many receives can complete with no event of their SRQ's, and with one cq_commit(). */
+static ALWAYS_INLINE uint32_t receives_ready(const struct responder *responder)
+{
+	const struct recv_queue *rq = responder->rq;
+	uint32_t posted = rq->tail - rq->head, room = cq_room_for_run(responder->cq);
+
+	return likely(posted > rq->limit) ? min(posted - rq->limit, room) : 0;
+}
+
 /* Consumes @entry, and up to @most in all. */
 void consume_entries(struct peer *peer, struct ring_entry *entry, uint32_t most);
 

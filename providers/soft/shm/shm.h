@@ -3,6 +3,7 @@
 #ifndef SOFT_SHM_SHM_H
 #define SOFT_SHM_SHM_H
 
+#include "providers/soft/shm/file_mapping.h"
 #include "providers/soft/shm/link.h"
 #include "providers/soft/transport/qp.h"
 
@@ -14,6 +15,7 @@ struct shm_lane {
 	struct lane *lane;
 	struct shm *shm;
 	struct list peers;
+	struct file_mappings own_files;
 	struct peer *by_number[MAX_CONTEXTS]; /* each begins a chain, a peer for each remote lane */
 };
 

@@ -23,18 +23,6 @@ struct batch {
 	char skipped[CACHE_LINE];
 };
 
-/* The QP that @packet is for, if that belongs to this lane and is connected to the peer. */
-static struct qp *find_qp(const struct peer *peer, const struct packet *packet)
-{
-	struct qp *qp = peer->lane->qps[qp_num_index(packet->target)];
-
-	if (!qp || qp->lane != peer->lane || qp->link != peer->link ||
-	    qp->type != packet->transport || !shm_qp(qp)->peer_met || shm_qp(qp)->peer_gone ||
-	    qp->qpc.dest_qp_num != qp_num_of(peer->number, qp_num_index(packet->source)))
-		return NULL;
-	return qp;
-}
-
 /* Payloads in entries are put side by side, which spares the kernel an iovec between each two. */
 static const void *pack(struct batch *batch, struct ring *ring, const void *payload,
 			uint32_t length)
@@ -55,7 +43,7 @@ static bool batch_add(struct batch *batch, const struct peer *peer, struct ring_
 {
 	struct packet packet = packet_of_entry(entry);
 	const char *payload = payload_of(peer, entry, packet.length, false);
-	struct qp *qp = find_qp(peer, &packet);
+	struct qp *qp = connected_target(peer, &packet);
 	uint32_t offset;
 	void *target;
 

@@ -23,8 +23,7 @@ void *responder_accept_write(struct responder *responder, const struct lane *lan
 	    packet->psn != responder_psn(responder) || packet->mtu != qpc->mtu ||
 	    first == responder->in_message || (!first && responder->opcode != packet->opcode))
 		return NULL;
-	if (!qpc->established || qpc->state == IBV_QPS_ERR || lane->hca->faults ||
-	    !(qpc->access & IBV_ACCESS_REMOTE_WRITE))
+	if (!responder_allows_write(responder, lane->hca))
 		return NULL;
 	if (unlikely(!opcode_in(packet->opcode, responder->usual_opcodes)) &&
 	    !(lane->hca->checked_write && lane->hca->checked_write(responder, packet)))
@@ -56,16 +55,9 @@ void *responder_accept_write(struct responder *responder, const struct lane *lan
 
 void responder_finish_write(const struct accepted_write *accepted)
 {
-	struct ibv_wc *wc;
-
-	if (!accepted->receive)
-		return;
-	wc = responder_report(accepted->responder, accepted->receive->wr_id, IBV_WC_SUCCESS,
-			      accepted->length);
-	wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
-	wc->wc_flags = IBV_WC_WITH_IMM;
-	wc->imm_data = accepted->immediate;
-	cq_commit(accepted->responder->cq, accepted->solicited);
+	if (accepted->receive)
+		responder_complete_write(accepted->responder, accepted->receive, accepted->length,
+					 accepted->immediate, accepted->solicited);
 }
 
 void responder_take_back(const struct accepted_write *accepted)

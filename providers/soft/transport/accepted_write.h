@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The responder's part of a write whose bytes a link places itself, several in one system call. */
+/* The responder's part of a write whose bytes a link places itself, several at a time. */
 #ifndef SOFT_TRANSPORT_ACCEPTED_WRITE_H
 #define SOFT_TRANSPORT_ACCEPTED_WRITE_H
 
@@ -18,6 +18,29 @@ struct accepted_write {
 	uint32_t offset;
 	bool in_message;
 };
+
+/* Whether the QP takes a write with a good key and PSN, with no event and no fault. */
+static ALWAYS_INLINE bool responder_allows_write(const struct responder *responder,
+						 const struct hca *hca)
+{
+	const struct qp_context *qpc = responder->qpc;
+
+	return qpc->established && qpc->state != IBV_QPS_ERR && !hca->faults &&
+	       qpc->access & IBV_ACCESS_REMOTE_WRITE;
+}
+
+/* Of a write with immediate data, which has taken @receive. */
+static ALWAYS_INLINE void responder_complete_write(struct responder *responder,
+						   const struct recv_wqe *receive, uint32_t length,
+						   uint32_t immediate, bool solicited)
+{
+	struct ibv_wc *wc = responder_report(responder, receive->wr_id, IBV_WC_SUCCESS, length);
+
+	wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+	wc->wc_flags = IBV_WC_WITH_IMM;
+	wc->imm_data = immediate;
+	cq_commit(responder->cq, solicited);
+}
 
 /*
  * If @packet is of a plain write, or all of one with immediate data, and only unmapped memory can
