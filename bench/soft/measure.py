@@ -100,8 +100,8 @@ def ucx(test: str, size: int) -> float:
     return row[-1] if bandwidth else row[1]
 
 
-def facts(*command: str) -> dict[str, float]:
-    output = subprocess.check_output(command, env=OURS, text=True)
+def facts(*command: str, settings: Mapping[str, str] | None = None) -> dict[str, float]:
+    output = subprocess.check_output(command, env={**OURS, **(settings or {})}, text=True)
     return {name: float(value) for name, value in (word.split("=") for word in output.split())}
 
 

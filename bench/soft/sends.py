@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
 """Sends that both ends poll for."""
+from collections.abc import Mapping
+
 from measure import BUILD, Figure, Row, facts, perftest, ucx
 
 WAYS = {"write-imm": "Write with immediate", "wr": "`ibv_wr_*`", "srq": "An SRQ", "ud": "UD"}
@@ -16,12 +18,17 @@ def ucx_rate() -> float:
     return ucx("tag_bw", 8) / 1e6
 
 
-def latency_of(way: str) -> Figure:
-    return lambda: facts(str(BUILD / "bench/soft/soft_ways"), way, "us")["us"]
+def way_rows(way: str, work: str, settings: Mapping[str, str] | None = None) -> list[Row]:
+    program = str(BUILD / "bench/soft/soft_ways")
 
+    def latency(name: str) -> Figure:
+        return lambda: facts(program, name, "us", settings=settings)["us"]
 
-def time_in_stream_of(way: str) -> Figure:
-    return lambda: 1e3 / facts(str(BUILD / "bench/soft/soft_ways"), way, "rate")["rate"]
+    def time_in_stream(name: str) -> Figure:
+        return lambda: 1e3 / facts(program, name, "rate", settings=settings)["rate"]
+
+    return [Row(f"{work}, {unit}", PLAIN, "≤", 1.2, figure(way), figure("send"), polls=True)
+            for unit, figure in (("µs one way", latency), ("ns in a stream", time_in_stream))]
 
 
 ROWS = tuple(row._replace(polls=True) for row in (
@@ -33,7 +40,5 @@ ROWS = tuple(row._replace(polls=True) for row in (
         lambda: perftest("ib_send_bw", 8, options=LISTS) / 1e6, ucx_rate),
     Row("`ib_send_bw`, 64 KiB, GB/s", "UCX `tag_bw`", "≥", 1.3, *send_bandwidth(65536)),
     Row("`ib_send_bw`, 1 MiB, GB/s", "UCX `tag_bw`", "≥", 1.1, *send_bandwidth(1 << 20)),
-    *(Row(f"{work}, 8 B, {unit}", PLAIN, "≤", 1.2, figure(way), figure("send"))
-      for way, work in WAYS.items()
-      for unit, figure in (("µs one way", latency_of), ("ns in a stream", time_in_stream_of))),
+    *(row for way, work in WAYS.items() for row in way_rows(way, f"{work}, 8 B")),
 ))

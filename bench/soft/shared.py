@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from measure import KERNEL, Row, limit, perftest
+from sends import way_rows
 
 SHARING = {"ANYVERBS_SOFT_SHARE_MEMORY": "on"}
 # From there neither process_vm_writev() nor /proc reaches the server, which is Yama's effect too.
@@ -32,6 +33,7 @@ ROWS = (
     Row("`ib_write_bw --mmap`, 64 KiB, GB/s", "`memcpy`", "≥", 0.85,
         lambda: perftest("ib_write_bw", 65536, True, 120_000) * 65536e-9,
         lambda: limit("memcpy_gbps")),
+    *way_rows("write-imm", "Write with immediate, 8 B, `--share-memory`", SHARING),
     *moved_rows("", ()),
     *moved_rows(", across PID namespaces", CONFINED),
 )
