@@ -1,10 +1,16 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Mistakes with buffers, regions and fences. The requester's bytes are 'q', the responder's 'r'. */
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include "tests/check/side.h"
 
 #define ELSEWHERE 8192
+#define HOLES 20
+/* Of Linux 5.7. */
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4
+#endif
 
 static bool refill(struct side *side, enum ibv_wr_opcode opcode)
 {
@@ -248,6 +254,7 @@ enum loss {
 	REPLACED,
 	INACCESSIBLE,
 	DISCARDED,
+	MOVED, /* as by realloc() */
 };
 
 static void *map_pages(void *address, size_t size, int protection)
@@ -257,6 +264,24 @@ static void *map_pages(void *address, size_t size, int protection)
 
 	MUST(pages != MAP_FAILED);
 	return pages;
+}
+
+static void lose_page(uint8_t *page, enum loss loss)
+{
+	if (loss == DISCARDED) {
+		MUST(!madvise(page, PAGE, MADV_DONTNEED));
+		return;
+	}
+	if (loss == MOVED) {
+		void *elsewhere = map_pages(NULL, PAGE, PROT_NONE);
+
+		/* The old place stays mapped, so that no other thread can take it. */
+		MUST(mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+			    elsewhere) == elsewhere);
+		MUST(!munmap(elsewhere, PAGE));
+		return;
+	}
+	map_pages(page, PAGE, loss == REPLACED ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 /*
@@ -270,11 +295,8 @@ static bool use_lost_page(struct side *side, bool owns, enum ibv_wr_opcode opcod
 	size_t offset = !side->wrong && loss == INACCESSIBLE ? 0 : PAGE;
 	bool failed = false;
 
-	if (owns && loss == DISCARDED)
-		MUST(!madvise(pages + PAGE, PAGE, MADV_DONTNEED));
-	else if (owns)
-		map_pages(pages + PAGE, PAGE,
-			  loss == REPLACED ? PROT_READ | PROT_WRITE : PROT_NONE);
+	if (owns)
+		lose_page(pages + PAGE, loss);
 	if (!side->wrong && offset)
 		mr = MUST(ibv_reg_mr(side->end.pd, pages, 2 * PAGE, ALL_ACCESS));
 	side_connect(side, (struct wishes){ .target = mr });
@@ -282,8 +304,6 @@ static bool use_lost_page(struct side *side, bool owns, enum ibv_wr_opcode opcod
 	if (side->requests) {
 		post(side, (struct work){ .opcode = IBV_WR_RDMA_WRITE });
 		MUST(drain(side));
-	}
-	if (side->requests) {
 		post(side, (struct work){
 				   .opcode = opcode, .local = offset, .remote = offset, .mr = mr });
 		failed = !drain(side);
@@ -311,6 +331,11 @@ static bool read_into_discarded(struct side *side)
 	return use_lost_page(side, side->requests, IBV_WR_RDMA_READ, DISCARDED);
 }
 
+static bool send_from_moved(struct side *side)
+{
+	return use_lost_page(side, side->requests, IBV_WR_SEND, MOVED);
+}
+
 static bool receive_into_inaccessible(struct side *side)
 {
 	return use_lost_page(side, !side->requests, IBV_WR_SEND, INACCESSIBLE);
@@ -324,6 +349,52 @@ static bool peer_writes_replaced(struct side *side)
 static bool peer_reads_replaced(struct side *side)
 {
 	return use_lost_page(side, !side->requests, IBV_WR_RDMA_READ, REPLACED);
+}
+
+/* Returns whether that has failed. */
+static bool write_from(struct side *side, struct ibv_mr *mr, size_t offset)
+{
+	bool failed;
+
+	side_connect(side, (struct wishes){ 0 });
+	if (side->requests)
+		post(side, (struct work){ .opcode = IBV_WR_RDMA_WRITE, .local = offset, .mr = mr });
+	failed = side->requests && !drain(side);
+	MUST(!ibv_dereg_mr(mr));
+	return failed;
+}
+
+/* An allocator gives back every other page of a registered arena. */
+static bool one_of_many_replaced(struct side *side)
+{
+	size_t size = PAGE * 2 * HOLES;
+	uint8_t *arena = map_pages(NULL, size, PROT_READ | PROT_WRITE);
+	struct ibv_mr *mr = MUST(ibv_reg_mr(side->end.pd, arena, size, ALL_ACCESS));
+	bool failed;
+
+	for (size_t offset = PAGE; offset < size; offset += 2 * PAGE)
+		lose_page(arena + offset, INACCESSIBLE);
+	failed = write_from(side, mr, size - (side->wrong ? 1 : 2) * PAGE);
+	MUST(!munmap(arena, size));
+	return failed;
+}
+
+/* It is the same page once it is attached again. */
+static bool segment_replaced(struct side *side)
+{
+	int id = shmget(IPC_PRIVATE, PAGE, 0600);
+	void *other = shmat(id, NULL, 0), *page = shmat(id, NULL, 0);
+	struct ibv_mr *mr = MUST(ibv_reg_mr(side->end.pd, page, PAGE, ALL_ACCESS));
+	bool failed;
+
+	MUST(!shmctl(id, IPC_RMID, NULL));
+	if (side->wrong)
+		MUST(!shmdt(page));
+	else
+		MUST(shmat(id, page, SHM_REMAP) == page);
+	failed = write_from(side, mr, 0);
+	MUST(!shmdt(other) && (side->wrong || !shmdt(page)));
+	return failed;
 }
 
 /* A region that pages on demand follows the mapping. */
@@ -361,11 +432,8 @@ static bool file_page_replaced(struct side *side)
 	mr = MUST(ibv_reg_mr(side->end.pd, page, PAGE, ALL_ACCESS));
 	MUST(mmap(page, PAGE, protection, MAP_SHARED | MAP_FIXED, fd,
 		  side->wrong ? (off_t)PAGE : 0) == page);
-	side_connect(side, (struct wishes){ 0 });
-	if (side->requests)
-		post(side, (struct work){ .opcode = IBV_WR_RDMA_WRITE, .mr = mr });
-	failed = side->requests && !drain(side);
-	MUST(!ibv_dereg_mr(mr) && !munmap(page, PAGE) && !close(fd));
+	failed = write_from(side, mr, 0);
+	MUST(!munmap(page, PAGE) && !close(fd));
 	return failed;
 }
 
@@ -405,9 +473,12 @@ const struct mistake memory_mistakes[] = {
 	{ NAMED(send_from_replaced, "stale-mapping") },
 	{ NAMED(send_from_inaccessible, "stale-mapping"), ONE_STYLE },
 	{ NAMED(read_into_discarded, "stale-mapping"), ONE_STYLE },
+	{ NAMED(send_from_moved, "stale-mapping"), ONE_STYLE },
 	{ NAMED(receive_into_inaccessible, "stale-mapping"), ONE_STYLE },
 	{ NAMED(peer_writes_replaced, "stale-mapping"), ONE_STYLE },
 	{ NAMED(peer_reads_replaced, "stale-mapping"), ONE_STYLE },
+	{ NAMED(one_of_many_replaced, "stale-mapping"), ONE_STYLE },
+	{ NAMED(segment_replaced, "stale-mapping"), ONE_STYLE },
 	{ NAMED(unmap_after_post, "stale-mapping"), ONE_STYLE },
 	{ NAMED(file_page_replaced, "stale-mapping"), ONE_STYLE },
 	{ NAMED(long_stream, NULL), SLOW_CORRECT },

@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * A userfaultfd tells of each munmap() and MADV_DONTNEED in the ranges that it has. They are
- * registered for write protection, which is never applied, so no access ever faults.
+ * A userfaultfd tells of each munmap(), mremap() and MADV_DONTNEED in the ranges that it has. They
+ * are registered for write protection, which is never applied, so no access ever faults.
  *
  * The thread that unmaps waits until the event is read, and may hold any lock, malloc()'s too. So
  * the reader is a thread of its own, and nothing that holds the lock here allocates or frees.
  */
+#include <dirent.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -19,6 +22,7 @@
 #include <infiniband/anyverbs.h>
 
 #include "providers/soft/check/marks.h"
+#include "providers/soft/os/clock.h"
 #include "providers/soft/os/memcheck.h"
 #include "util/descriptor.h"
 #include "util/last_thread.h"
@@ -27,6 +31,10 @@
 #define MAX_WATCHES 8192
 /* poll() keeps the file alive, and munmap() waiting, even if the program has closed it. */
 #define POLL_MILLISECONDS 1000
+/* Our event may be queued behind one for the program's userfaultfd, whose reader waits for us. */
+#define LONGEST_WAIT_FOR_EVENTS SECOND
+/* Looking for that takes a call for each descriptor. */
+#define WATCHES_PER_LOOK 64
 
 /* Of Linux 5.7, 5.11 and 6.7. The last lets mappings of any kind be registered. */
 struct write_protect {
@@ -51,6 +59,7 @@ static struct list watches = LIST_INIT(watches);
 static unsigned int watch_count;
 static int events_fd = -1;
 static atomic_bool may_mark;
+static atomic_bool program_has_userfaultfd;
 /* munmap() returns as soon as its event is read, which is before the gap is noted. */
 static atomic_bool reading;
 
@@ -67,19 +76,40 @@ static struct uffdio_range kernel_range(struct page_range range)
 	return (struct uffdio_range){ range.start, range.end - range.start };
 }
 
+/* The part of @range that is in @watch, in pages from the start of that. */
+static struct page_range page_numbers(const struct mapping_watch *watch, struct page_range range)
+{
+	uintptr_t page = sysconf(_SC_PAGESIZE), first = watch->range.start;
+
+	return (struct page_range){ (max(range.start, first) - first) / page,
+				    (max(min(range.end, watch->range.end), first) - first) / page };
+}
+
 static void add_gap(struct mapping_watch *watch, struct page_range gap)
 {
-	for (unsigned int i = 0; i < watch->gap_count; i++) {
-		struct page_range *old = &watch->gaps[i];
+	struct page_range numbers = page_numbers(watch, gap);
 
-		if (old->start <= gap.end && gap.start <= old->end) {
-			*old = (struct page_range){ min(old->start, gap.start),
-						    max(old->end, gap.end) };
-			return;
-		}
-	}
-	if (watch->gap_count < MAX_GAPS)
-		watch->gaps[watch->gap_count++] = gap;
+	for (uintptr_t i = numbers.start; i < numbers.end; i++)
+		watch->gaps[i / CHAR_BIT] |= 1 << i % CHAR_BIT;
+	watch->has_gaps = true;
+}
+
+static bool has_gap_in(const struct mapping_watch *watch, struct page_range range)
+{
+	struct page_range numbers = page_numbers(watch, range);
+
+	for (uintptr_t i = numbers.start; i < numbers.end; i++)
+		if (watch->gaps[i / CHAR_BIT] >> i % CHAR_BIT & 1)
+			return true;
+	return false;
+}
+
+static struct page_range gap_of(const struct uffd_msg *event)
+{
+	if (event->event != UFFD_EVENT_REMAP)
+		return (struct page_range){ event->arg.remove.start, event->arg.remove.end };
+	return (struct page_range){ event->arg.remap.from,
+				    event->arg.remap.from + event->arg.remap.len };
 }
 
 /* Returns false if the program has closed the descriptor. */
@@ -93,10 +123,10 @@ static bool read_event(int fd)
 	reading = true;
 	size = read(fd_checked(fd), &event, sizeof(event));
 	if (size == sizeof(event)) {
-		struct page_range gap = { event.arg.remove.start, event.arg.remove.end };
+		struct page_range gap = gap_of(&event);
 
 		list_for_each(watch, &watches, member)
-			if (ranges_overlap(watch->range, gap))
+			if (!watch->marked && ranges_overlap(watch->range, gap))
 				add_gap(watch, gap);
 	}
 	/* Pairs with the load in mapping_is_stale(). */
@@ -130,7 +160,7 @@ static void *read_events(void *unused)
 
 static bool ask_for(int fd, uint64_t features)
 {
-	features |= UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE;
+	features |= UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP;
 	return !ioctl(fd, UFFDIO_API, &(struct uffdio_api){ UFFD_API, features, 0 });
 }
 
@@ -214,46 +244,93 @@ void mappings_close(unsigned int opened)
 	close_descriptors();
 }
 
-/*
- * Another thread's munmap() may have made room for this very memory, with its event still to come.
- * The kernel refuses to change protection meanwhile.
- */
-static void lock_without_events(struct page_range range)
+/* Returns 0 or an errno. It changes nothing in a range of ours. */
+static int unprotect(struct page_range range)
 {
-	struct write_protect nothing = { kernel_range(pages_of((void *)range.start, 1)), 0 };
+	struct write_protect request = { kernel_range(range), 0 };
+	int saved = errno;
+	int error = ioctl(fd_checked(events_fd), WRITE_PROTECT, &request) ? errno : 0;
+
+	errno = saved;
+	return error;
+}
+
+/*
+ * Another thread's munmap() may have made room for new memory, with its event still to come. The
+ * kernel refuses to change protection meanwhile, even of no pages. Takes the lock in any case.
+ */
+static bool lock_without_events(void)
+{
+	uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_EVENTS;
 
 	pthread_mutex_lock(&lock);
-	while (ioctl(fd_checked(events_fd), WRITE_PROTECT, &nothing) && errno == EAGAIN) {
+	while (unprotect((struct page_range){ 0 }) == EAGAIN) {
+		if (clock_now() > deadline)
+			return false;
 		pthread_mutex_unlock(&lock);
 		sched_yield();
 		pthread_mutex_lock(&lock);
 	}
+	return true;
 }
 
-void mappings_settle(const void *address)
+void mappings_settle(void)
 {
-	int saved = errno;
-
-	lock_without_events(pages_of(address, 1));
+	lock_without_events();
 	pthread_mutex_unlock(&lock);
-	errno = saved;
 }
 
-bool mapping_watch(struct mapping_watch *watch, const void *address, size_t length)
+static unsigned int count_userfaultfds(void)
+{
+	DIR *descriptors = opendir("/proc/thread-self/fd");
+	const struct dirent *entry;
+	unsigned int count = 0;
+
+	if (!descriptors)
+		return 0;
+	while ((entry = readdir(descriptors))) {
+		char target[32] = "";
+
+		if (readlinkat(dirfd(descriptors), entry->d_name, target, sizeof(target) - 1) > 0)
+			count += !strcmp(target, "anon_inode:[userfaultfd]");
+	}
+	closedir(descriptors);
+	return count;
+}
+
+/* A range can be on only one, and a cache of registrations may want it for its own. */
+static bool may_use_userfaultfd(void)
+{
+	static atomic_uint calls;
+	unsigned int number = calls++;
+
+	if (has_thread && !program_has_userfaultfd &&
+	    (number < WATCHES_PER_LOOK || number % WATCHES_PER_LOOK == 0) &&
+	    count_userfaultfds() > 1)
+		program_has_userfaultfd = true;
+	return has_thread && !program_has_userfaultfd;
+}
+
+bool mapping_watch(struct mapping_watch *watch, const void *address, size_t length, bool shared)
 {
 	struct page_range range = pages_of(address, length);
 	struct uffdio_register request = { kernel_range(range), UFFDIO_REGISTER_MODE_WP, 0 };
-	bool told = false, marked = false;
+	size_t pages = (range.end - range.start) / sysconf(_SC_PAGESIZE);
+	uint8_t *gaps = may_use_userfaultfd() ? calloc(pages / CHAR_BIT + 1, 1) : NULL;
+	bool settled = false, told = false, marked = false;
 
-	lock_without_events(range);
+	*watch = (struct mapping_watch){ .range = range, .shared = shared, .gaps = gaps };
+	if (gaps)
+		settled = lock_without_events();
+	else
+		pthread_mutex_lock(&lock);
 	if (watch_count < MAX_WATCHES) {
-		told = !ioctl(fd_checked(events_fd), UFFDIO_REGISTER, &request);
+		told = settled && !ioctl(fd_checked(events_fd), UFFDIO_REGISTER, &request);
 		marked = !told && may_mark && mark_set(range);
 	}
 	if (told || marked) {
-		*watch = (struct mapping_watch){ .generation = generation,
-						 .range = range,
-						 .marked = marked };
+		watch->generation = generation;
+		watch->marked = marked;
 		list_append(&watches, &watch->member);
 		watch_count++;
 	}
@@ -261,19 +338,17 @@ bool mapping_watch(struct mapping_watch *watch, const void *address, size_t leng
 	return told;
 }
 
-void mapping_unwatch(struct mapping_watch *watch)
+static void remove_watch(struct mapping_watch *watch)
 {
 	struct uffdio_range range = kernel_range(watch->range);
 	const struct mapping_watch *other;
 	bool alone;
 
-	if (watch->generation != generation)
-		return;
 	pthread_mutex_lock(&lock);
 	list_remove(&watch->member);
 	watch_count--;
 	/* What fills a gap may be on another library's userfaultfd. */
-	alone = !watch->gap_count;
+	alone = !watch->has_gaps;
 	list_for_each(other, &watches, member)
 		alone &= !ranges_overlap(watch->range, other->range);
 	if (alone && watch->marked)
@@ -281,6 +356,13 @@ void mapping_unwatch(struct mapping_watch *watch)
 	else if (alone)
 		ioctl(fd_checked(events_fd), UFFDIO_UNREGISTER, &range);
 	pthread_mutex_unlock(&lock);
+}
+
+void mapping_unwatch(struct mapping_watch *watch)
+{
+	if (watch->generation == generation)
+		remove_watch(watch);
+	free(watch->gaps);
 }
 
 static bool is_unmapped(struct page_range range)
@@ -296,18 +378,19 @@ static bool is_unmapped(struct page_range range)
 
 bool mapping_is_stale(struct mapping_watch *watch, const void *address, size_t length)
 {
-	bool stale = false;
+	bool stale;
 
 	if (watch->generation != generation)
 		return is_unmapped(pages_of(address, length));
 	if (watch->marked)
 		return is_unmapped(pages_of(address, length)) ||
 		       mark_is_missing(pages_of(address, length));
-	if (!reading && !watch->gap_count)
+	if (!reading && !watch->has_gaps && !watch->shared)
 		return false;
 	pthread_mutex_lock(&lock);
-	for (unsigned int i = 0; i < watch->gap_count; i++)
-		stale |= ranges_overlap(watch->gaps[i], pages_of(address, length));
+	/* shmdt() raises no event, but what it leaves is no range of ours. */
+	stale = has_gap_in(watch, pages_of(address, length)) ||
+		(watch->shared && unprotect(pages_of(address, 1)) == ENOENT);
 	pthread_mutex_unlock(&lock);
 	return stale;
 }

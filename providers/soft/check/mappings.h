@@ -8,8 +8,6 @@
 
 #include "util/list.h"
 
-#define MAX_GAPS 4
-
 struct page_range {
 	uintptr_t start;
 	uintptr_t end;
@@ -26,8 +24,9 @@ struct mapping_watch {
 	unsigned int generation;
 	struct page_range range;
 	bool marked; /* see marks.h; else the kernel tells of its gaps */
-	atomic_uint gap_count;
-	struct page_range gaps[MAX_GAPS]; /* the first parts of it that have lost their pages */
+	bool shared;
+	atomic_bool has_gaps;
+	uint8_t *gaps; /* unless it is marked, a bit for each page that has gone */
 };
 
 /* For each context. The caller excludes other openings, closings and fork(). */
@@ -36,11 +35,11 @@ void mappings_close(unsigned int opened);
 /* The program has no thread left, so ours must end. */
 void mappings_stop(void);
 
-/* Waits until each munmap() that has begun is known. @address is any of the program's. */
-void mappings_settle(const void *address);
+/* Waits until each munmap() that has begun is known. */
+void mappings_settle(void);
 
-/* Returns whether each loss of its pages is sure to be found. */
-bool mapping_watch(struct mapping_watch *watch, const void *address, size_t length);
+/* Returns whether each loss of its pages is sure to be found. @shared is as MAP_SHARED. */
+bool mapping_watch(struct mapping_watch *watch, const void *address, size_t length, bool shared);
 void mapping_unwatch(struct mapping_watch *watch);
 /* For part of its range. Pages that are still unmapped are found even without a watch. */
 bool mapping_is_stale(struct mapping_watch *watch, const void *address, size_t length);

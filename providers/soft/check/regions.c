@@ -53,7 +53,7 @@ static bool has_same_pages(const struct region *region, const void *address, siz
 {
 	struct file_position now;
 
-	if (!region->file.inode)
+	if (!region->file.device)
 		return false;
 	now = file_position_of(address, length);
 	return !memcmp(&now, &region->file, sizeof(now));
@@ -174,8 +174,8 @@ static void region_add(struct ibv_mr *mr, const struct anyverbs_mr *by_address)
 	region->pinned = by_address && !(by_address->access & IBV_ACCESS_ON_DEMAND);
 	if (region->pinned)
 		region->file = file_position_of(by_address->ibv.addr, by_address->ibv.length);
-	watched = region->pinned &&
-		  mapping_watch(&region->watch, by_address->ibv.addr, by_address->ibv.length);
+	watched = region->pinned && mapping_watch(&region->watch, by_address->ibv.addr,
+						  by_address->ibv.length, region->file.device);
 	if (by_address)
 		memlock_charge(&region->charge, by_address);
 

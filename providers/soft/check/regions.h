@@ -9,8 +9,8 @@
 
 /* A place in a file that is mapped shared. */
 struct file_position {
-	uint64_t inode; /* 0 for other memory */
-	uint64_t device;
+	uint64_t inode;	 /* or a System V segment's id, which may be 0 */
+	uint64_t device; /* 0 for other memory */
 	uint64_t origin; /* the address that offset 0 would have */
 };
 

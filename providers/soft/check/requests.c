@@ -57,7 +57,7 @@ static bool find_memory(const struct checked_qp *qp, uint32_t position, struct i
 /* A copy has failed. If that was for a munmap(), its event may not have come yet. */
 static void explain_fault(const struct checked_qp *qp, uint32_t position, struct iov_list *iovs)
 {
-	mappings_settle(iovs->iov[0].iov_base);
+	mappings_settle();
 	find_memory(qp, position, iovs);
 }
 
@@ -186,8 +186,7 @@ static void read_source(struct checked_qp *qp, uint32_t position)
 		if (!now)
 			explain_fault(qp, position, &iovs);
 	}
-	/* A datagram's new bytes may be for another peer, and this one would end the run for them.
-	 */
+	/* A datagram's new bytes may be for another peer, and would end the run at this one. */
 	if (now && judge_change(qp, position, &iovs, now->bytes) &&
 	    qp->verbs.qp.type == IBV_QPT_UD) {
 		copy_put(spares_of(qp), now);
