@@ -6,6 +6,7 @@
 #include "tests/check/side.h"
 
 #define READS 4
+#define ATOMICS 13
 #define ARRIVAL_MICROSECONDS 20000
 #define LONGER_THAN_ENDLESS_MILLISECONDS 1500
 #define SHORT_MESSAGE 24
@@ -16,6 +17,25 @@ static bool too_many_reads(struct side *side)
 					    .max_dest_rd_atomic = 2 });
 	for (int i = 0; side->requests && i < READS; i++)
 		post(side, (struct work){ .opcode = IBV_WR_RDMA_READ, .length = 64 });
+	return side->requests && !drain(side);
+}
+
+/* Between hosts, a count this high is rounded down to fit its bits. */
+static bool too_many_atomics(struct side *side)
+{
+	side_connect(side, (struct wishes){ .max_rd_atomic = ATOMICS,
+					    .max_dest_rd_atomic = ATOMICS - side->wrong });
+	for (int i = 0; side->requests && i < ATOMICS; i++)
+		post(side, (struct work){ .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD });
+	return side->requests && !drain(side);
+}
+
+/* Between hosts it is asked for in parts, which are not the program's. */
+static bool one_long_read(struct side *side)
+{
+	side_connect(side, (struct wishes){ .max_dest_rd_atomic = 1 });
+	if (side->requests)
+		post(side, (struct work){ .opcode = IBV_WR_RDMA_READ, .length = MEMORY_BYTES });
 	return side->requests && !drain(side);
 }
 
@@ -198,6 +218,8 @@ static bool leave_completions(struct side *side)
 
 const struct mistake queue_mistakes[] = {
 	{ NAMED(too_many_reads, "too-many-reads") },
+	{ NAMED(too_many_atomics, "too-many-reads"), ONE_STYLE },
+	{ NAMED(one_long_read, NULL), ONLY_CORRECT },
 	{ NAMED(paced_reads, NULL), ONLY_CORRECT },
 	{ NAMED(inline_unasked, "inline-not-granted") },
 	{ NAMED(inline_read, "inline-not-granted") },

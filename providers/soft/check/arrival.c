@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What the checker does with each request that arrives, and the rule too-many-reads. */
-#include "providers/soft/check/order.h"
+#include "providers/soft/abi/check_fetches.h"
 #include "providers/soft/check/regions.h"
 #include "providers/soft/check/sanitizers.h"
 #include "providers/soft/check/writes.h"
-#include "providers/soft/roce/roce.h"
 
 static struct lane *lane_of(const struct responder *responder)
 {
@@ -87,44 +86,23 @@ static void inspect_one_sided(const struct responder *responder, const struct pa
 	rkey_unlock(lane->hca, locked);
 }
 
-/* How many fetches its requester had outstanding with this one, at the least. */
-static uint32_t fetches_outstanding(struct responder *responder, const struct packet *packet)
-{
-	struct checked_qp *checked = container_of(responder, struct checked_qp, verbs.qp.responder);
-	const struct lanes *lanes = lane_of(responder)->lanes;
-	const struct qp *qp = &checked->verbs.qp;
-	uint32_t batch;
-
-	if ((packet->immediate & ~FETCH_COUNT_MASK) == FETCH_COUNT_MARK)
-		return packet->immediate & FETCH_COUNT_MASK;
-	/* With all lanes locked, another lane's socket may have received it. */
-	if (responder->type != IBV_QPT_RC || !qp->link || qp->link->ops != &roce_link_ops ||
-	    (lanes->count > 1 && lanes->all_locked))
-		return 1;
-	/* What one call has received was all sent before any of it was answered. */
-	batch = roce_qp(qp)->lane->rx.batches;
-	if (batch != checked->batch)
-		checked->batch_fetches = 0;
-	checked->batch = batch;
-	return ++checked->batch_fetches;
-}
-
-static void check_fetch_count(struct responder *responder, const struct packet *packet,
+static void check_fetch_count(const struct responder *responder, const struct packet *packet,
 			      uint32_t source)
 {
 	const struct checked_qp *qp = to_checked_qp(responder->handle);
-	uint32_t count = fetches_outstanding(responder, packet);
+	bool counted = (packet->immediate & ~FETCH_COUNT_MASK) == FETCH_COUNT_MARK;
+	uint32_t count = counted ? packet->immediate & FETCH_COUNT_MASK : 1;
 	uint32_t allowed = responder->qpc->max_dest_rd_atomic;
 
 	if (count > allowed)
-		finding_raise(
-			&(struct finding){
-				.rule = RULE_TOO_MANY_READS,
-				.qp_num = responder->qpc->number,
-				.stacks = { { "connected", qp ? qp->connected : NULL } } },
-			"QP %u has %u reads and atomics outstanding, but max_dest_rd_atomic is %u "
-			"here; its max_rd_atomic must be no more than that",
-			source, count, allowed);
+		finding_raise(&(struct finding){ .rule = RULE_TOO_MANY_READS,
+						 .qp_num = responder->qpc->number,
+						 .stacks = { { "connected",
+							       qp ? qp->connected : NULL } } },
+			      "QP %u has at least %u reads and atomics outstanding, but "
+			      "max_dest_rd_atomic is %u here; its max_rd_atomic must be no more "
+			      "than that",
+			      source, count, allowed);
 }
 
 static bool is_to_shuffle(const struct responder *responder, const struct packet *packet)

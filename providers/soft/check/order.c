@@ -4,6 +4,7 @@
  * fetches. Otherwise it may read its source before the fetch has delivered, and may change the
  * peer's memory before a read has seen it. Either is a finding only if the bytes differ.
  */
+#include "providers/soft/abi/check_fetches.h"
 #include "providers/soft/check/order.h"
 #include "providers/soft/check/regions.h"
 

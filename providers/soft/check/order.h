@@ -5,13 +5,6 @@
 
 #include "providers/soft/check/requests.h"
 
-/*
- * A fetch has no immediate data. Within a host that field carries this mark, and how many fetches
- * a card could have had outstanding with it.
- */
-#define FETCH_COUNT_MARK 0x52a70000U
-#define FETCH_COUNT_MASK 0xffU
-
 void order_note_post(struct checked_qp *qp, uint32_t position);
 /* Before a fetch's copy goes to @iovs. It may put an overtaking request's bytes into that. */
 void order_judge_fetch(struct checked_qp *qp, uint32_t position, const struct iov_list *iovs);

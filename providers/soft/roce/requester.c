@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Cutting requests into packets, for the first time and again. */
+#include "providers/soft/abi/check_fetches.h"
 #include "providers/soft/hca/infiniband.h"
 #include "providers/soft/roce/roce.h"
 #include "providers/soft/transport/complete.h"
@@ -67,8 +68,16 @@ static uint8_t *add_request(struct roce_qp *state, struct roce_packet *packet)
 	packet->transport = qp->type;
 	packet->qp_num = qp->qpc.dest_qp_num;
 	if (state->requester.mtu != qp->qpc.mtu)
-		packet->mtu = state->requester.mtu;
+		packet->mtu = (packet->mtu & ~MTU_NOT_LOWERED) | state->requester.mtu;
 	return tx_add(state->lane, &route, packet);
+}
+
+/* The code goes in the BTH's reserved bits, above those of the MTU. */
+static void add_fetch_count(const struct qp *qp, struct roce_packet *packet)
+{
+	if (unlikely(qp_hca(qp)->checked_receive) && opcode_in(packet->opcode, FETCH_OPCODES))
+		packet->mtu |= fetch_code_of(packet->immediate & FETCH_COUNT_MASK)
+			       << FETCH_CODE_SHIFT;
 }
 
 /* Sends @count PSNs of @wqe from @position on. Returns how many, which is fewer for bad memory. */
@@ -87,12 +96,14 @@ static uint32_t send_packets(struct roce_qp *state, const struct send_wqe *wqe, 
 	if (wqe->opcode == IBV_WR_RDMA_READ) {
 		packet.dma_length = min(packet.dma_length, count * mtu);
 		packet.mtu = MTU_NOT_LOWERED;
+		add_fetch_count(state->qp, &packet);
 		add_request(state, &packet);
 		return count;
 	}
 	if (!opcode_in(wqe->opcode, PAYLOAD_OPCODES)) {
 		memcpy(packet.operands, wqe->remote.operands, sizeof(packet.operands));
 		packet.length = wqe->opcode == IBV_WR_ATOMIC_WRITE ? 8 : 0;
+		add_fetch_count(state->qp, &packet);
 		memcpy(add_request(state, &packet), packet.operands, packet.length);
 		return 1;
 	}

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include <stdlib.h>
 
+#include "providers/soft/abi/check_fetches.h"
 #include "providers/soft/hca/infiniband.h"
 #include "providers/soft/roce/roce.h"
 
@@ -134,8 +135,13 @@ bool roce_take_request(struct roce_responder *in, const struct roce_packet *pack
 		roce_take_out_of_order(in, packet);
 		return true;
 	}
-	if (opcode_in(packet->opcode, RESPONSE_OPCODES) && !(resource = response_reserve(in)))
-		return true;
+	if (opcode_in(packet->opcode, RESPONSE_OPCODES)) {
+		resource = response_reserve(in);
+		if (!resource)
+			return true;
+		if (unlikely(packet->sl) && (read || atomic))
+			request.immediate = FETCH_COUNT_MARK | fetch_count_of(packet->sl);
+	}
 	if (opcode_in(packet->opcode, WRITE_OPCODES) && !place_write(in, packet, &request))
 		return false;
 	if (packet->opcode == IBV_WR_ATOMIC_WRITE)

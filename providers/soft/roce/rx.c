@@ -123,7 +123,6 @@ static bool read_socket(struct roce_lane *lane, int fd, int flags)
 	rx->congested &= !rx->was_empty;
 	rx->was_empty = false;
 	rx->unchecked += size + SKB_OVERHEAD;
-	rx->batches++;
 	rx->pending.size = size;
 	rx->pending.stride = read_ip_udp(&message, &rx->pending.ip) ?: size;
 	rx->saw_stream |= size >= STREAM_BYTES;

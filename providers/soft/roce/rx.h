@@ -42,7 +42,6 @@ struct roce_rx {
 	bool saw_stream;
 	bool resteered; /* what the socket still holds is older than what other lanes' will */
 	uint32_t polls;
-	uint32_t batches; /* counts them, so the checker knows which requests came together */
 	uint64_t polled_at;
 	uint64_t active_at;
 	uint64_t unmasked_for;
