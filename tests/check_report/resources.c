@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The mistakes of memlock-exceeded and destroy-ignored, and their correct twins. */
+/* The mistakes that need no traffic, and their correct twins. */
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "tests/check_report/scenario.h"
@@ -197,6 +200,49 @@ static void child_ends_meanwhile(void)
 	MUST(!ibv_destroy_qp(queues.qp) && !ibv_destroy_cq(queues.cq));
 }
 
+static void overrun_unpolled(void)
+{
+	struct ibv_cq *cq = MUST(ibv_create_cq(context, 1, NULL, NULL, 0));
+	struct ibv_qp_cap cap = { 1, 2, 1, 1, 0 };
+	struct ibv_qp *qp = setup_qp(pd, IBV_QPT_RC, cq, cq, cap);
+	struct ibv_recv_wr *bad, second = { 0 }, first = { .next = &second };
+	struct ibv_qp_attr attr = setup_attr(setup_path(context, 0), qp->qp_num);
+
+	setup_connect(setup_qp(pd, IBV_QPT_RC, cq, cq, cap), attr);
+	setup_connect(qp, attr);
+	MUST(!ibv_post_recv(qp, &first, &bad));
+	attr.qp_state = IBV_QPS_ERR;
+	MUST(!ibv_modify_qp(qp, &attr, IBV_QP_STATE));
+}
+
+/* The CQ's other QP fails, and the program gives up. */
+static void overrun_fatal(void)
+{
+	struct ibv_async_event event;
+
+	overrun_unpolled();
+	do {
+		MUST(!ibv_get_async_event(context, &event));
+		ibv_ack_async_event(&event);
+	} while (event.event_type != IBV_EVENT_QP_FATAL);
+	_exit(0);
+}
+
+/* As a cache of registrations does, to learn of munmap(). A container may forbid it. */
+static void own_userfaultfd(void)
+{
+	struct uffdio_register request = { { (uintptr_t)memory, page_size },
+					   UFFDIO_REGISTER_MODE_MISSING,
+					   0 };
+	int fd = syscall(SYS_userfaultfd, O_CLOEXEC);
+
+	pin(0, page_size);
+	if (fd < 0)
+		return;
+	MUST(!ioctl(fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API }));
+	MUST(!ioctl(fd, UFFDIO_REGISTER, &request));
+}
+
 int main(int argc, char **argv)
 {
 	static const struct scenario scenarios[] = {
@@ -217,6 +263,9 @@ int main(int argc, char **argv)
 		{ "tried-again", tried_again },
 		{ "left-open", left_open },
 		{ "child-ends-meanwhile", child_ends_meanwhile },
+		{ "overrun-unpolled", overrun_unpolled },
+		{ "overrun-fatal", overrun_fatal },
+		{ "own-userfaultfd", own_userfaultfd },
 		{ NULL, NULL },
 	};
 

@@ -31,6 +31,7 @@ static int create_cq(struct ibv_cq *ibv, const struct ibv_cq_init_attr_ex *attr)
 	cq->created = backtrace_save();
 	cq->wc_flags = attr->wc_flags;
 	check_extended_polling(cq);
+	watch_for_overrun(cq);
 
 	hca_lock(hca);
 	ibv->cqe = cq->cq.depth = attr->cqe;
@@ -253,6 +254,7 @@ static void checker_exit(struct context *context, struct lane *lane)
 	list_for_each(cq, &context->checker->cqs, member) {
 		if (cq->cq.member.lane != lane)
 			continue;
+		check_overrun(cq);
 		list_for_each_safe(qp, following, &cq->active_qps, active)
 			schedule_start(qp);
 	}

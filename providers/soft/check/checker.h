@@ -36,6 +36,8 @@ struct checked_cq {
 
 	/* poll.c and fields.c */
 	uint64_t wc_flags;
+	bool overrun_reported;
+	void (*after_overrun)(struct lane *lane, struct timer *timer);
 	int (*start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
 	int (*next_poll)(struct ibv_cq_ex *cq);
 	uint64_t (*read_wallclock)(struct ibv_cq_ex *cq);
@@ -91,10 +93,6 @@ struct checked_qp {
 	uint64_t fetch_count;
 	uint64_t fenced_fetches;
 
-	/* arrival.c: reads and atomics that another host has sent together. */
-	uint32_t batch;
-	uint32_t batch_fetches;
-
 	/* post_send.c */
 	void (*set_inline_data_list)(struct ibv_qp_ex *qp, size_t count,
 				     const struct ibv_data_buf *list);
@@ -145,7 +143,8 @@ int check_poll_cq(struct ibv_cq *cq, int wanted, struct ibv_wc *wc);
 int check_req_notify_cq(struct ibv_cq *cq, int solicited_only);
 void check_spin_for_event(struct ibv_cq *cq, const int *raised);
 void check_extended_polling(struct checked_cq *cq);
-void check_overrun(const struct checked_cq *cq);
+void check_overrun(struct checked_cq *cq);
+void watch_for_overrun(struct checked_cq *cq);
 
 /* fields.c */
 void fields_spoil(struct checked_cq *cq, struct ibv_wc *wc);

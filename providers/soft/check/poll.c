@@ -8,13 +8,29 @@
 
 #define LONGEST_WAIT_BEFORE_ARMING (200 * MICROSECOND)
 
-void check_overrun(const struct checked_cq *cq)
+void check_overrun(struct checked_cq *cq)
 {
-	if (cq->cq.overrun)
-		finding_raise(&(struct finding){ .rule = RULE_CQ_OVERRUN,
-						 .stacks = { { "CQ created", cq->created } } },
-			      "a CQ with cqe %u was given more completions than that",
-			      cq->cq.depth);
+	if (!cq->cq.overrun || cq->overrun_reported)
+		return;
+	cq->overrun_reported = true;
+	finding_raise(&(struct finding){ .rule = RULE_CQ_OVERRUN,
+					 .stacks = { { "CQ created", cq->created } } },
+		      "a CQ with cqe %u was given more completions than that", cq->cq.depth);
+}
+
+static void after_overrun(struct lane *lane, struct timer *timer)
+{
+	struct checked_cq *cq = container_of(timer, struct checked_cq, cq.overrun_timer);
+
+	check_overrun(cq);
+	cq->after_overrun(lane, timer);
+}
+
+/* A CQ that overruns is often one that nobody polls. */
+void watch_for_overrun(struct checked_cq *cq)
+{
+	cq->after_overrun = cq->cq.overrun_timer.expire;
+	cq->cq.overrun_timer.expire = after_overrun;
 }
 
 static void after_poll(struct checked_cq *cq, struct ibv_wc *wc, int count)
