@@ -161,6 +161,14 @@ static void a_datagram_fails_only_as_datagrams_do(void **state)
 	assert_int_equal(state_of(&a), IBV_QPS_SQE);
 }
 
+/* Or a sweep would reach no error path of a program that has only datagrams. */
+static void a_datagram_fails_when_no_status_is_named(void **state)
+{
+	start(IBV_QPT_UD, "soft0:request=2");
+	assert_int_equal(transfer(&a, &b, IBV_WR_SEND), IBV_WC_SUCCESS);
+	assert_int_equal(transfer(&a, &b, IBV_WR_SEND), IBV_WC_LOC_QP_OP_ERR);
+}
+
 static void one_qp_fails(void **state)
 {
 	char fault[64];
@@ -396,6 +404,7 @@ int main(int argc, char **argv)
 		TEST(a_request_that_is_retried_counts_once),
 		TEST(an_access_error_waits_for_a_key_and_reaches_the_peer),
 		TEST(a_datagram_fails_only_as_datagrams_do),
+		TEST(a_datagram_fails_when_no_status_is_named),
 		TEST(one_qp_fails),
 		TEST(a_port_that_is_down_lets_nothing_out_or_in),
 		TEST(retries_outlast_a_short_outage),

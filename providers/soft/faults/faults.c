@@ -196,15 +196,24 @@ void faults_count_request(struct faults *faults)
 	tell_sweep(faults, SWEEP_REQUEST, ++faults->requests, false);
 }
 
+/* The default status needs a reliable QP. Without one, another stands in for it. */
+static enum ibv_wc_status status_for(const struct fault *fault, uint32_t statuses)
+{
+	bool named = strchr(strchrnul(fault->text, '='), ':');
+
+	return named || statuses >> fault->status & 1 ? fault->status : IBV_WC_LOC_QP_OP_ERR;
+}
+
 bool faults_fail_request(struct faults *faults, uint32_t statuses, struct fault *fault)
 {
 	for (unsigned int i = 0; i < faults->pending_count; i++) {
 		struct pending_fault *entry = &faults->pending[i];
 
 		if (entry->trigger != TRIGGER_FAILING_REQUEST || entry->due > faults->requests ||
-		    !(statuses >> entry->fault.status & 1))
+		    !(statuses >> status_for(&entry->fault, statuses) & 1))
 			continue;
 		*fault = remove_pending(faults, entry);
+		fault->status = status_for(fault, statuses);
 		tell_sweep(faults, SWEEP_REQUEST, faults->requests, true);
 		reschedule(faults);
 		return true;
