@@ -15,6 +15,7 @@
 #define SEPARATORS BLANKS ":="
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define ANONYMOUS "(anonymous namespace)::"
 #define ANY_RULE RULE_COUNT
 
 enum scope {
@@ -233,13 +234,43 @@ static bool matches_start(const char *pattern, const char *name, const char *end
 	return false;
 }
 
+/* As the source names it: the demangler adds anonymous namespaces, and a template's return type. */
+static void name_as_written(char *to, const char *function)
+{
+	bool in_parameters = false;
+	char *end = to;
+	int depth = 0;
+
+	while (*function) {
+		if (!strncmp(function, ANONYMOUS, strlen(ANONYMOUS))) {
+			function += strlen(ANONYMOUS);
+			continue;
+		}
+		depth += (*function == '<') - (*function == '>');
+		in_parameters |= *function == '(' && !depth;
+		*end++ = *function;
+		if (*function++ == ' ' && !depth && !in_parameters)
+			end = to;
+	}
+	*end = '\0';
+}
+
+static bool matches_function(const char *pattern, const struct frame *frame)
+{
+	char written[sizeof(frame->function)];
+
+	name_as_written(written, frame->function);
+	return matches_start(pattern, frame->function, "(<[") ||
+	       matches_start(pattern, written, "(<[");
+}
+
 /* A pattern may leave out a function's parameters, or a library's folder and version. */
 static bool matches_frame(const struct suppression *entry, const struct frame *frame)
 {
 	const char *slash = strrchr(frame->object, '/');
 
 	if (entry->scope == FUNCTION)
-		return matches_start(entry->pattern, frame->function, "(<[");
+		return matches_function(entry->pattern, frame);
 	return matches_start(entry->pattern,
 			     slash && !strchr(entry->pattern, '/') ? slash + 1 : frame->object,
 			     ".");

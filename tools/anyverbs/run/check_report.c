@@ -45,8 +45,7 @@ static bool is_file_of(int fd, const struct stat *status)
 	       other.st_ino == status->st_ino;
 }
 
-/* Now, so that a long run does not end in a refusal, nor a killed one with the last run's report.
- */
+/* Now, so that no long run ends in a refusal, and no killed one with the last run's report. */
 int report_open(const char *file, bool will_run)
 {
 	struct stat status;
