@@ -107,6 +107,16 @@ static char *unquote(char *text)
 	return text + 1;
 }
 
+/* People write "main()", and a C function's name has no brackets. */
+static char *drop_empty_brackets(char *pattern)
+{
+	char *brackets = strchr(pattern, '(');
+
+	if (brackets && !strcmp(brackets, "()") && !strstr(pattern, "operator("))
+		*brackets = '\0';
+	return pattern;
+}
+
 static bool parse_entry(char *line, struct suppression *entry, struct anyverbs_text *problem)
 {
 	const char *word;
@@ -128,7 +138,7 @@ static bool parse_entry(char *line, struct suppression *entry, struct anyverbs_t
 			      "\"%.60s\" follows the rule; write \"function PATTERN\" or "
 			      "\"library PATTERN\" there",
 			      word);
-	entry->pattern = unquote(line);
+	entry->pattern = drop_empty_brackets(unquote(line));
 	return check_pattern(entry, problem);
 }
 
