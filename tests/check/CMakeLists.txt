@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
 add_executable(check_mistakes mistakes.c memory_mistakes.c queue_mistakes.c side.c)
-target_link_libraries(check_mistakes PRIVATE soft_rig)
+target_link_libraries(check_mistakes PRIVATE soft_rig Threads::Threads)
 # Each mistake needs a stack of its own, or it would count as a repeat.
 target_compile_options(check_mistakes PRIVATE -fno-optimize-sibling-calls)
 set_target_properties(check_mistakes PROPERTIES

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Mistakes with capacities, completions and events. */
 #include <poll.h>
+#include <pthread.h>
 #include <sys/epoll.h>
 
 #include "tests/check/side.h"
@@ -216,6 +217,28 @@ static bool leave_completions(struct side *side)
 	return !drain(side);
 }
 
+static void *await_event(void *side)
+{
+	take_event(side);
+	return NULL;
+}
+
+/* One thread only waits for events. Another polls, is slow over a job, and arms when it is done. */
+static bool slow_worker(struct side *side)
+{
+	pthread_t waiter;
+
+	flush_a_receive(side, (struct wishes){ 0 });
+	receive(side, side->end.mr, 0);
+	MUST(!pthread_create(&waiter, NULL, await_event, side));
+	await(side);
+	poll(NULL, 0, LONGER_THAN_ENDLESS_MILLISECONDS);
+	await(side);
+	MUST(!ibv_req_notify_cq(ibv_cq_ex_to_cq(side->cq), 0));
+	receive(side, side->end.mr, 0);
+	return pthread_join(waiter, NULL);
+}
+
 const struct mistake queue_mistakes[] = {
 	{ NAMED(too_many_reads, "too-many-reads") },
 	{ NAMED(too_many_atomics, "too-many-reads"), ONE_STYLE },
@@ -232,5 +255,6 @@ const struct mistake queue_mistakes[] = {
 	{ NAMED(epoll_after_late_arming, "endless-sleep"), ONE_STYLE },
 	{ NAMED(sleep_unarmed, "endless-sleep"), ONE_STYLE },
 	{ NAMED(leave_completions, NULL), SLOW_CORRECT },
+	{ NAMED(slow_worker, NULL), SLOW_CORRECT },
 	{ .name = NULL },
 };

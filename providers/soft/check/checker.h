@@ -45,6 +45,8 @@ struct checked_cq {
 	/* sleep.c */
 	struct timer sleep_timer;
 	const struct backtrace *armed;
+	void *poller;	 /* the last thread to poll it, */
+	pid_t poller_id; /* as /proc knows that */
 	uint32_t unpolled_ticks;
 	uint32_t sleeping_ticks;
 	atomic_bool notified; /* the program has taken an event, and not polled since */
@@ -150,8 +152,9 @@ void watch_for_overrun(struct checked_cq *cq);
 void fields_spoil(struct checked_cq *cq, struct ibv_wc *wc);
 void fields_check_readers(struct checked_cq *cq);
 
-/* sleep.c. The first needs the CQ's lane. */
+/* sleep.c. All but the last need the CQ's lane. */
 void sleep_watch(struct checked_cq *cq);
+void sleep_note_poll(struct checked_cq *cq);
 void sleep_note_event(struct ibv_cq *cq);
 
 #endif

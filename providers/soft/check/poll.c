@@ -37,8 +37,7 @@ static void after_poll(struct checked_cq *cq, struct ibv_wc *wc, int count)
 {
 	struct bias_slot *slot = member_lock(&cq->cq.member);
 
-	cq->unpolled_ticks = cq->sleeping_ticks = 0;
-	atomic_store_explicit(&cq->notified, false, memory_order_relaxed);
+	sleep_note_poll(cq);
 	check_overrun(cq);
 	if (!count)
 		schedule_idle(cq);

@@ -103,7 +103,7 @@ static enum sleeper judge_thread(struct copier *copier, const char *thread, int 
 	return judge_call(copier, number, first, second, fd);
 }
 
-enum sleeper sleeper_on(struct copier *copier, int fd)
+enum sleeper sleeper_on(struct copier *copier, int fd, pid_t only)
 {
 	DIR *threads = opendir("/proc/self/task");
 	enum sleeper surest = NO_SLEEPER;
@@ -112,8 +112,11 @@ enum sleeper sleeper_on(struct copier *copier, int fd)
 	if (!threads)
 		return NO_SLEEPER;
 	while ((entry = readdir(threads))) {
-		enum sleeper found = judge_thread(copier, entry->d_name, fd);
+		enum sleeper found;
 
+		if (only && strtol(entry->d_name, NULL, 10) != only)
+			continue;
+		found = judge_thread(copier, entry->d_name, fd);
 		surest = max(surest, found);
 	}
 	closedir(threads);

@@ -12,7 +12,7 @@ enum sleeper {
 	SLEEPS_IN_READ,
 };
 
-/* A cancellation point. */
-enum sleeper sleeper_on(struct copier *copier, int fd);
+/* Unless @only is 0, no other thread counts. A cancellation point. */
+enum sleeper sleeper_on(struct copier *copier, int fd, pid_t only);
 
 #endif
