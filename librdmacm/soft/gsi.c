@@ -15,7 +15,10 @@ struct mad_buffer {
 	uint8_t mad[MAD_SIZE];
 };
 
-/* In a context of its own, so that waiting for events here does not slow the program's. */
+/*
+ * In a context of its own, so that waiting for events here does not slow the program's. The device
+ * may have a card's limits, which need not allow a MAD inline, or as many receives.
+ */
 struct gsi_agent {
 	struct soft_port *port;
 	gsi_receive_fn *receive;
@@ -27,7 +30,14 @@ struct gsi_agent {
 	struct ibv_qp *qp;
 	struct ibv_mr *mr;
 	struct watch watch;
-	struct mad_buffer buffers[RECV_DEPTH];
+	int send_depth;
+	int recv_depth;
+	uint64_t sends_posted;
+	uint64_t sends_completed;
+	struct {
+		uint8_t sends[SEND_DEPTH][MAD_SIZE];
+		struct mad_buffer receives[RECV_DEPTH];
+	} buffers;
 };
 
 /* The agent's context has a GID table of its own, whose indices may differ from the port's. */
@@ -42,25 +52,38 @@ struct ibv_ah *gsi_create_ah(const struct gsi_agent *agent, const union address 
 	return index < 0 ? NULL : ibv_create_ah(agent->pd, &attr);
 }
 
+/* Returns whether there is room for another. */
+static bool gsi_reap_sends(struct gsi_agent *agent)
+{
+	struct ibv_wc wc;
+
+	while (ibv_poll_cq(agent->send_cq, 1, &wc) > 0)
+		agent->sends_completed++;
+	return agent->sends_posted - agent->sends_completed < (uint64_t)agent->send_depth;
+}
+
 void gsi_send(struct gsi_agent *agent, struct ibv_ah *ah, const uint8_t mad[MAD_SIZE])
 {
-	struct ibv_sge sge = { .addr = (uintptr_t)mad, .length = MAD_SIZE };
+	uint8_t *buffer = agent->buffers.sends[agent->sends_posted % agent->send_depth];
+	struct ibv_sge sge = { (uintptr_t)buffer, MAD_SIZE, agent->mr->lkey };
 	struct ibv_send_wr *bad, wr = { .sg_list = &sge,
 					.num_sge = 1,
 					.opcode = IBV_WR_SEND,
-					.send_flags = IBV_SEND_INLINE | IBV_SEND_SIGNALED,
+					.send_flags = IBV_SEND_SIGNALED,
 					.wr.ud = { ah, GSI_QPN, GSI_QKEY } };
-	struct ibv_wc wc;
 
-	ibv_post_send(agent->qp, &wr, &bad);
-	while (ibv_poll_cq(agent->send_cq, 1, &wc) > 0)
-		;
+	/* A MAD that finds the queue full is lost, and sent again as any other. */
+	if (!gsi_reap_sends(agent))
+		return;
+	memcpy(buffer, mad, MAD_SIZE);
+	agent->sends_posted += !ibv_post_send(agent->qp, &wr, &bad);
+	gsi_reap_sends(agent);
 }
 
 static int gsi_post_recv(struct gsi_agent *agent, uint64_t index)
 {
-	struct ibv_sge sge = { (uintptr_t)&agent->buffers[index], sizeof(struct mad_buffer),
-			       agent->mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)&agent->buffers.receives[index],
+			       sizeof(struct mad_buffer), agent->mr->lkey };
 	struct ibv_recv_wr *bad, wr = { .wr_id = index, .sg_list = &sge, .num_sge = 1 };
 
 	return -ibv_post_recv(agent->qp, &wr, &bad);
@@ -68,7 +91,7 @@ static int gsi_post_recv(struct gsi_agent *agent, uint64_t index)
 
 static void gsi_deliver(const struct gsi_agent *agent, const struct ibv_wc *wc)
 {
-	const struct mad_buffer *buffer = &agent->buffers[wc->wr_id];
+	const struct mad_buffer *buffer = &agent->buffers.receives[wc->wr_id];
 	union ibv_gid remote = buffer->grh.sgid, local = buffer->grh.dgid;
 	uint32_t scope = wc->wc_flags & IBV_WC_WITH_IMM ? ntohl(wc->imm_data) : 0;
 	union address from, to;
@@ -108,25 +131,34 @@ static void gsi_poll(struct watch *watch)
 static int gsi_create_objects(struct gsi_agent *agent)
 {
 	struct ibv_qp_init_attr_ex attr = {
-		.cap = { SEND_DEPTH, RECV_DEPTH, 1, 1, MAD_SIZE },
 		.qp_type = IBV_QPT_UD,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS,
 		.create_flags = IBV_QP_CREATE_SOURCE_QPN,
 		.source_qpn = GSI_QPN,
 	};
+	struct ibv_device_attr limits;
+	int error;
 
 	agent->context = ibv_open_device(agent->port->device->cm->context->device);
 	agent->channel = agent->context ? ibv_create_comp_channel(agent->context) : NULL;
 	attr.pd = agent->pd = agent->channel ? ibv_alloc_pd(agent->context) : NULL;
 	if (!agent->pd)
 		return -errno;
+	error = ibv_query_device(agent->context, &limits);
+	if (error)
+		return -error;
+	agent->recv_depth = min(limits.max_qp_wr, limits.max_cqe);
+	agent->recv_depth = min(agent->recv_depth, RECV_DEPTH);
+	agent->send_depth = min(agent->recv_depth, SEND_DEPTH);
+	attr.cap = (struct ibv_qp_cap){ agent->send_depth, agent->recv_depth, 1, 1, 0 };
 	attr.recv_cq = agent->recv_cq =
-		ibv_create_cq(agent->context, RECV_DEPTH, NULL, agent->channel, 0);
-	attr.send_cq = agent->send_cq = ibv_create_cq(agent->context, SEND_DEPTH, NULL, NULL, 0);
+		ibv_create_cq(agent->context, agent->recv_depth, NULL, agent->channel, 0);
+	attr.send_cq = agent->send_cq =
+		ibv_create_cq(agent->context, agent->send_depth, NULL, NULL, 0);
 	if (agent->recv_cq && agent->send_cq)
 		agent->qp = ibv_create_qp_ex(agent->context, &attr);
 	if (agent->qp)
-		agent->mr = ibv_reg_mr(agent->pd, agent->buffers, sizeof(agent->buffers),
+		agent->mr = ibv_reg_mr(agent->pd, &agent->buffers, sizeof(agent->buffers),
 				       IBV_ACCESS_LOCAL_WRITE);
 	return agent->mr ? 0 : -errno;
 }
@@ -142,7 +174,7 @@ static int gsi_start(struct gsi_agent *agent)
 		attr.qp_state = state;
 		error = -ibv_modify_qp(agent->qp, &attr, IBV_QP_STATE | masks[state]);
 	}
-	for (int i = 0; i < RECV_DEPTH && !error; i++)
+	for (int i = 0; i < agent->recv_depth && !error; i++)
 		error = gsi_post_recv(agent, i);
 	agent->watch = (struct watch){ .borrowed = true, .ready = gsi_poll };
 	fcntl(agent->channel->fd, F_SETFL, O_NONBLOCK);

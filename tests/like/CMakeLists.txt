@@ -8,6 +8,8 @@ endforeach()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 add_isolated_test(NAME like.reader TIMEOUT 120 LABELS like sanitize COMMAND ${here}/reader)
 add_isolated_test(NAME like.launcher TIMEOUT 120 LABELS like COMMAND ${here}/launcher)
+add_isolated_test(NAME like.manager TIMEOUT 300 LABELS like sanitize
+	COMMAND $<TARGET_FILE:anyverbs> run --hosts 2 -- ${here}/manager)
 add_isolated_test(NAME like.real-card TIMEOUT 120 ROOT LABELS like COMMAND ${here}/real-card)
 add_isolated_test(NAME like.limits TIMEOUT 120 LABELS like quick sanitize
 	COMMAND env ANYVERBS_LIKE=e810 $<TARGET_FILE:like_limits>)

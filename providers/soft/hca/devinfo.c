@@ -205,6 +205,8 @@ static int read_field(struct reader *reader, enum field_id id, const char *text,
 	if (!field_parse(field, text, &number))
 		return REFUSE(reader, "%s is \"%.40s\", but must be %s", field->key, as_written,
 			      field_expects(field));
+	if (!number && field->zero_is_unreported)
+		return 0;
 	if (set_value(reader, id, number) && field->syntax == SYNTAX_WORDS_BELOW)
 		reader->list = id;
 	/* There is no line for device memory if there is none, and it would have come by now. */

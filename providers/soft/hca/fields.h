@@ -15,6 +15,8 @@ enum field_id {
 	FIELD_DEVICE_MEMORY,
 	FIELD_COMP_VECTORS,
 	FIELD_TIMESTAMPS,
+	FIELD_QP_TYPES,
+	FIELD_MAX_INLINE,
 	FIELD_STATE,
 	FIELD_LID,
 	FIELD_LINK_LAYER,
@@ -46,7 +48,8 @@ struct field {
 	uint16_t offset;
 	uint8_t size;
 	uint8_t least;
-	uint64_t most; /* that we can give; 0 for what soft0 has */
+	bool zero_is_unreported; /* some drivers leave it at 0, and have the feature all the same */
+	uint64_t most;		 /* that we can give; 0 for what soft0 has */
 	const struct word *words;
 };
 

@@ -69,6 +69,10 @@ static void fill_gaps(struct description *description, const struct descriptions
 	uint64_t part = own[FIELD_PART].number;
 	const struct description *card;
 
+	if (own[FIELD_TRANSPORT].number == IBV_TRANSPORT_IWARP && !own[FIELD_QP_TYPES].file) {
+		own[FIELD_QP_TYPES] = own[FIELD_TRANSPORT];
+		own[FIELD_QP_TYPES].number = QP_TYPE_BIT(RC);
+	}
 	/* "ibv_devinfo -i" shows one port of several. */
 	for (int port = 1; port <= MAX_PORTS; port++)
 		if (is_empty(description->values[port]))

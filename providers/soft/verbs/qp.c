@@ -148,7 +148,8 @@ int soft_create_qp(struct ibv_qp *ibv, struct ibv_qp_init_attr_ex *attr)
 
 	if (attr->qp_type == IBV_QPT_XRC_RECV)
 		return xrc_qp_create(to_verbs_qp(qp), attr->xrcd);
-	error = check_type(hca, attr->qp_type);
+	/* QP 1 stands for the kernel's, which is there whatever types a program may have. */
+	error = gsi ? 0 : check_type(hca, attr->qp_type);
 	if (error)
 		return error;
 	qp->opcodes = opcodes_of(attr->qp_type) & ~absent_opcodes(hca->profile);
