@@ -24,7 +24,7 @@ static inline const char *card_name(enum card card)
 	return names[card];
 }
 
-/* Returns CARDS for what must be a file's path. */
+/* Returns CARDS for a file's path, or its text. */
 static inline enum card card_named(const char *text)
 {
 	enum card card;
@@ -37,6 +37,12 @@ static inline enum card card_named(const char *text)
 			break;
 	}
 	return card;
+}
+
+/* Whether a setting that names no card is the output of ibv_devinfo itself, and no path. */
+static inline bool is_like_text(const char *like)
+{
+	return strchr(like, '\n');
 }
 
 #endif

@@ -304,7 +304,10 @@ static int read_open_file(const char *file, int fd, struct descriptions *result)
 		return fail_to_read(file);
 	if (!S_ISREG(status.st_mode))
 		return anyverbs_fail(
-			EINVAL, "%.300s must be a regular file, since each process reads it", file);
+			EINVAL,
+			"%.300s must be a regular file, since each process reads it; only "
+			"'anyverbs run --like' takes a pipe",
+			file);
 	if (status.st_size > MAX_FILE_SIZE)
 		return anyverbs_fail(EINVAL, "%.300s is larger than the limit of 1 MiB", file);
 	text = malloc(status.st_size + 1);

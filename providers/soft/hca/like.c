@@ -49,9 +49,11 @@ static int read_descriptions(const char *like)
 	if (card < CARDS)
 		return devinfo_parse(card_name(card), texts[card], strlen(texts[card]),
 				     &known.given);
-	known.file = strdup(like);
+	known.file = strdup(is_like_text(like) ? LIKE_VARIABLE : like);
 	if (!known.file)
 		return anyverbs_fail(ENOMEM, "no memory for the devices");
+	if (is_like_text(like))
+		return devinfo_parse(known.file, like, strlen(like), &known.given);
 	error = devinfo_read(known.file, &known.given);
 	if (error == -ENOENT)
 		return anyverbs_fail(ENOENT, "there is no file %.300s; the built-in cards are %s",
@@ -114,7 +116,7 @@ static int make_profiles(const char *like, unsigned int count)
 	}
 	if (telling && shortfall.text.text[0])
 		anyverbs_log_unasked("%.200s asks for more than a software device has, and gets %s",
-				     like, shortfall.text.text);
+				     known.file, shortfall.text.text);
 	return 0;
 }
 
