@@ -17,6 +17,12 @@
 /* What is past this in a line can only be a comment. */
 #define LINE_SIZE 256
 
+struct listed_gid {
+	unsigned long next; /* its index and 1, or 0 for none */
+	struct in6_addr address;
+	bool v1;
+};
+
 struct reader {
 	const char *file;
 	unsigned int line;
@@ -25,7 +31,7 @@ struct reader {
 	unsigned int port;	    /* 0 before the device's first */
 	enum field_id list;	    /* whose words the lines are, or FIELDS */
 	bool in_tag_matching;	    /* which has a max_sge of its own */
-	struct in6_addr first_gid;
+	struct listed_gid last_gid;
 };
 
 #define REFUSE(reader, format, ...)                                                       \
@@ -148,7 +154,7 @@ static int begin_port(struct reader *reader, const char *text)
 		return REFUSE(reader, "port must be a number from 1 to %d", UINT8_MAX);
 	reader->port = number;
 	reader->device->last_port = max(reader->device->last_port, reader->port);
-	reader->first_gid = in6addr_any;
+	reader->last_gid.next = 0;
 	return 0;
 }
 
@@ -163,26 +169,28 @@ static bool set_value(struct reader *reader, enum field_id id, uint64_t number)
 	return true;
 }
 
-/* The first two tell the layout. Their addresses may be blanked, and their types absent. */
+/* A GID's address may be blanked, and its type absent. Any of the lines may have been left out. */
 static void read_gid(struct reader *reader, unsigned long index, char *text)
 {
-	bool v1 = strstr(text, "roce v1"), v2 = strstr(text, "roce v2"), whole;
-	struct in6_addr gid = in6addr_any;
+	bool v1 = strstr(text, "roce v1"), v2 = strstr(text, "roce v2"), odd = index % 2, whole;
+	struct listed_gid gid = { .next = index + 1, .v1 = v1 }, before = reader->last_gid;
 
 	text[strcspn(text, ", ")] = '\0';
-	whole = inet_pton(AF_INET6, text, &gid) == 1;
-	if (index == 0) {
-		reader->first_gid = gid;
-		if (whole || begins_with(text, "fe80"))
-			set_value(reader, FIELD_GIDS_LINK_LOCAL_FIRST, begins_with(text, "fe80"));
-		if (v2)
-			set_value(reader, FIELD_GIDS_PAIRED, false);
-	} else if (index == 1 && (v1 || v2)) {
-		set_value(reader, FIELD_GIDS_PAIRED, v2);
-	} else if (index == 1 && whole && !IN6_IS_ADDR_UNSPECIFIED(&reader->first_gid)) {
+	whole = inet_pton(AF_INET6, text, &gid.address) == 1;
+	reader->last_gid = gid;
+	if (index == 0 && (whole || begins_with(text, "fe80")))
+		set_value(reader, FIELD_GIDS_LINK_LOCAL_FIRST, begins_with(text, "fe80"));
+	if (begins_with(text, "::ffff:") || begins_with(text, "0000:0000:0000:0000:0000:ffff:"))
+		set_value(reader, FIELD_GIDS_FIRST_IPV4, index);
+	if (odd ? v1 : v2)
+		set_value(reader, FIELD_GIDS_PAIRED, false);
+	if (!odd || before.next != index)
+		return;
+	if (before.v1 && v2)
+		set_value(reader, FIELD_GIDS_PAIRED, true);
+	else if (whole && !IN6_IS_ADDR_UNSPECIFIED(&before.address))
 		set_value(reader, FIELD_GIDS_PAIRED,
-			  !memcmp(&gid, &reader->first_gid, sizeof(gid)));
-	}
+			  IN6_ARE_ADDR_EQUAL(&gid.address, &before.address));
 }
 
 /* Blanked by whoever pasted it, or not known to ibv_devinfo itself. */

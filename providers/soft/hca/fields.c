@@ -113,6 +113,7 @@ const struct field fields[] = {
 	[FIELD_LINK_LAYER] = { PORT(link_layer, WORD), .words = link_layers },
 	[FIELD_GIDS_LINK_LOCAL_FIRST] = { "GID[0]", .syntax = SYNTAX_NONE, .of_port = true },
 	[FIELD_GIDS_PAIRED] = { "GID[1]", .syntax = SYNTAX_NONE, .of_port = true },
+	[FIELD_GIDS_FIRST_IPV4] = { "GID[]", .syntax = SYNTAX_NONE, .of_port = true },
 	{ DEVICE(max_mr_size, NUMBER) },
 	{ DEVICE(page_size_cap, MASK) },
 	{ DEVICE(max_qp, NUMBER) },

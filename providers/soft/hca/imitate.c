@@ -145,6 +145,22 @@ static void apply_row(const struct imitation *imitation, struct value *row, void
 	}
 }
 
+/* People configure the index of the IPv4 address, so that stays where the file has it. */
+static struct gid_layout lay_out_gids(const struct imitation *imitation, const struct value *row,
+				      unsigned int table_length)
+{
+	const struct value *ipv4 = &row[FIELD_GIDS_FIRST_IPV4];
+	bool paired = row[FIELD_GIDS_PAIRED].number;
+	uint64_t leading = row[FIELD_GIDS_LINK_LOCAL_FIRST].number;
+
+	if (ipv4->file && ipv4->file == imitation->file)
+		leading = ipv4->number >> paired;
+	/* A short table would have no room for the address behind the others. */
+	if (leading >= table_length >> paired)
+		return (struct gid_layout){ 0 };
+	return (struct gid_layout){ leading, paired };
+}
+
 static void imitate_port(const struct imitation *imitation, int number)
 {
 	struct ibv_port_attr *port = &imitation->profile->ports[number - 1];
@@ -161,11 +177,8 @@ static void imitate_port(const struct imitation *imitation, int number)
 		port->flags &= ~IBV_QPF_GRH_REQUIRED;
 		return;
 	}
-	/* A short table would have no room for an IPv4 address behind the others. */
-	if (port->gid_tbl_len >= 4)
-		imitation->profile->gid_layouts[number - 1] =
-			(row[FIELD_GIDS_LINK_LOCAL_FIRST].number ? GIDS_LINK_LOCAL_FIRST : 0) |
-			(row[FIELD_GIDS_PAIRED].number ? GIDS_PAIRED : 0);
+	imitation->profile->gid_layouts[number - 1] =
+		lay_out_gids(imitation, row, port->gid_tbl_len);
 }
 
 /* What ibv_devinfo leaves out for a feature that is absent must not be soft0's. */

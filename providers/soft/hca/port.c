@@ -346,11 +346,10 @@ static int port_open(struct port *port)
 	return changed < 0 ? anyverbs_fail(ENOMEM, "no memory for the addresses of the host") : 0;
 }
 
-/* Which of the port's addresses has the GID at @index, or -1 for the link-local one in front. */
+/* Which of the port's addresses has the GID at @index, or below 0 for a link-local one in front. */
 static int address_index(const struct port *port, unsigned int index)
 {
-	return (int)(port->layout & GIDS_PAIRED ? index / 2 : index) -
-	       !!(port->layout & GIDS_LINK_LOCAL_FIRST);
+	return (int)(port->layout.paired ? index / 2 : index) - port->layout.leading;
 }
 
 static void apply_profile(struct port *port, const struct profile *profile)
@@ -426,7 +425,7 @@ void path_init(const struct hca *hca, const struct ibv_ah_attr *attr, struct pat
 	};
 	if (port_is_infiniband(port)) {
 		infiniband_resolve(hca, attr, path);
-	} else if (port->layout & GIDS_LINK_LOCAL_FIRST && port_id_from_gid(&id, &path->dgid)) {
+	} else if (port->layout.leading && port_id_from_gid(&id, &path->dgid)) {
 		/* No interface has that GID: it stands for the first IPv4 address. */
 		path->dgid = port_id_address(id);
 		path->sgid_index = 0;

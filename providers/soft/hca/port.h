@@ -26,8 +26,8 @@ struct port {
 	struct watch netlink;
 	uint32_t ifindex; /* the interface whose state the port follows, or 0 */
 	uint16_t slot_count;
-	uint16_t rank;	/* as in struct port_id */
-	uint8_t layout; /* enum gid_layout */
+	uint16_t rank; /* as in struct port_id */
+	struct gid_layout layout;
 	uint8_t number;
 	bool no_cable; /* it is down for good */
 	bool no_carrier;

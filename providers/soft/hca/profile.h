@@ -16,11 +16,11 @@
 #define MAX_PORTS 8
 
 /* The order of an Ethernet port's GIDs. soft0 has neither: a RoCE v2 GID for each address. */
-enum gid_layout {
-	/* A link-local GID comes first, and the first IPv4 address after it. */
-	GIDS_LINK_LOCAL_FIRST = 1 << 0,
+struct gid_layout {
+	/* How often the port's link-local GID comes before the first IPv4 address. */
+	uint8_t leading;
 	/* Each is there twice: as RoCE v1 at an even index, and as v2 at the next. */
-	GIDS_PAIRED = 1 << 1,
+	bool paired;
 };
 
 #define QP_TYPE_BIT(type) (1U << IBV_QPT_##type)
@@ -34,7 +34,7 @@ struct profile {
 	struct ibv_device_attr_ex device;
 	/* As many as phys_port_cnt. One whose state is IBV_PORT_DOWN never comes up. */
 	struct ibv_port_attr ports[MAX_PORTS];
-	uint8_t gid_layouts[MAX_PORTS]; /* enum gid_layout, for each of them */
+	struct gid_layout gid_layouts[MAX_PORTS];
 	uint16_t pkey;
 	uint32_t max_inline_data;
 	uint32_t comp_vectors;

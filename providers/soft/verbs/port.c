@@ -41,8 +41,8 @@ int soft_query_gid(struct ibv_context *context, uint8_t number, uint32_t index,
 	if (gid_entry_is_empty(&found))
 		return -ENODATA;
 	entry->gid = found.gid;
-	entry->gid_type = port->layout & GIDS_PAIRED && index % 2 == 0 ? IBV_GID_TYPE_ROCE_V1
-								       : IBV_GID_TYPE_ROCE_V2;
+	entry->gid_type =
+		port->layout.paired && index % 2 == 0 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 	if (port_is_infiniband(port))
 		entry->gid_type = IBV_GID_TYPE_IB;
 	entry->ndev_ifindex = found.ifindex;
