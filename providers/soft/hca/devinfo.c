@@ -5,6 +5,7 @@
  */
 #include <arpa/inet.h>
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include <infiniband/provider.h>
@@ -16,6 +17,7 @@
 #define MAX_FILE_SIZE (1 << 20)
 /* What is past this in a line can only be a comment. */
 #define LINE_SIZE 256
+#define DIGITS "0123456789"
 
 struct listed_gid {
 	unsigned long next; /* its index and 1, or 0 for none */
@@ -32,6 +34,7 @@ struct reader {
 	enum field_id list;	    /* whose words the lines are, or FIELDS */
 	bool in_tag_matching;	    /* which has a max_sge of its own */
 	struct listed_gid last_gid;
+	bool has_values;
 };
 
 #define REFUSE(reader, format, ...)                                                       \
@@ -74,23 +77,29 @@ static size_t colour_at(const char *at, const char *end)
 	return last < end && (*last == 'm' || *last == 'K') ? last + 1 - at : 0;
 }
 
+/* The length of Markdown's emphasis at @at, or of its escape for an underscore. */
+static size_t markup_at(const char *at, const char *end)
+{
+	return *at == '*' || *at == '`' || is_at(at, end, "\\_");
+}
+
 /* Copies a line with single spaces, and without its quoting. Returns where the next begins. */
 static const char *take_line(const char *at, const char *end, char line[LINE_SIZE])
 {
 	size_t length = 0;
 
 	while (at < end && *at != '\n' && *at != '\r') {
-		size_t space = space_at(at, end), colour = colour_at(at, end);
+		size_t space = space_at(at, end), hidden = colour_at(at, end) ?: markup_at(at, end);
 		char next = (char)(space ? ' ' : *at);
 
-		at += space ?: colour ?: 1;
+		at += space ?: hidden ?: 1;
 		/* Without its NULs, UTF-16 is ASCII. */
-		if (!next || colour || length == LINE_SIZE - 1 ||
-		    (length ? next == ' ' && line[length - 1] == ' ' : !!strchr(" >`\"*", next)))
+		if (!next || hidden || length == LINE_SIZE - 1 ||
+		    (length ? next == ' ' && line[length - 1] == ' ' : !!strchr(" >\"", next)))
 			continue;
 		line[length++] = next;
 	}
-	while (length && strchr(" `\"", line[length - 1]))
+	while (length && strchr(" \"", line[length - 1]))
 		length--;
 	line[length] = '\0';
 	if (is_at(at, end, "\r\n"))
@@ -122,6 +131,8 @@ static int begin_device(struct reader *reader, char *name)
 	struct descriptions *result = reader->result;
 	struct description *grown;
 
+	if (strstr(name, " transport:"))
+		return REFUSE(reader, "the line breaks are lost after %s", "hca_id");
 	name[strcspn(name, " ")] = '\0';
 	if (!is_name(name))
 		return REFUSE(reader,
@@ -166,6 +177,7 @@ static bool set_value(struct reader *reader, enum field_id id, uint64_t number)
 	if (row > MAX_PORTS || reader->device->values[row][id].file)
 		return false;
 	reader->device->values[row][id] = (struct value){ number, reader->file, reader->line };
+	reader->has_values = true;
 	return true;
 }
 
@@ -196,7 +208,7 @@ static void read_gid(struct reader *reader, unsigned long index, char *text)
 /* Blanked by whoever pasted it, or not known to ibv_devinfo itself. */
 static bool is_withheld(const char *text)
 {
-	return !text[strspn(text, "-. ")] || begins_with(text, "\xe2\x80\xa6") ||
+	return !text[strspn(text, "-.x ")] || *text == '<' || begins_with(text, "\xe2\x80\xa6") ||
 	       begins_with(text, "invalid") || begins_with(text, "unknown");
 }
 
@@ -234,13 +246,13 @@ static void read_words(struct reader *reader, const char *line)
 		set_value(reader, FIELD_TIMESTAMPS, 0);
 }
 
-/* A prompt, or the heading of ibstat or ibstatus, whose keys are much like ours. */
+/* A prompt, or the heading of ibstat, ibstatus or ethtool, whose keys are much like ours. */
 static bool begins_other_output(const char *line)
 {
 	const char *prompt = strstr(line, "$ ") ?: strstr(line, "# ");
 
 	return begins_with(line, "$ ") || begins_with(line, "ca '") ||
-	       begins_with(line, "infiniband device '") ||
+	       begins_with(line, "infiniband device '") || begins_with(line, "settings for ") ||
 	       (prompt && memchr(line, '@', prompt - line) && prompt[-1] != ' ');
 }
 
@@ -276,23 +288,79 @@ static int read_line(struct reader *reader, char *as_written)
 	return id < FIELDS ? read_field(reader, id, text, as_written) : 0;
 }
 
+/* What stands before the first hca_id, as pdsh, srun or a log puts it before each line. */
+static bool find_label(const char *text, const char *end, char label[LINE_SIZE])
+{
+	char *key = NULL;
+
+	while (!key && text < end) {
+		text = take_line(text, end, label);
+		key = strstr(label, "hca_id:");
+	}
+	if (!key || key == label)
+		return false;
+	key[key[-1] == ' ' ? -1 : 0] = '\0';
+	return true;
+}
+
+static bool has_known_key(const char *line)
+{
+	char key[LINE_SIZE];
+
+	snprintf(key, sizeof(key), "%.*s", (int)strcspn(line, ":"), line);
+	return field_find(key) < FIELDS;
+}
+
+/*
+ * A label such as "node1:" must match exactly, and nothing is left of other hosts' lines, which may
+ * be mixed in. In any other label the numbers may differ, as times do.
+ */
+static char *skip_label(char *line, const char *label)
+{
+	const char *colon = strchr(label, ':');
+	bool exact = colon && !colon[1];
+	char *at = line;
+
+	while (*label) {
+		size_t digits = exact ? 0 : strspn(label, DIGITS);
+
+		if (!digits && *at != *label)
+			return exact && !has_known_key(line) ? line + strlen(line) : line;
+		at += digits ? strspn(at, DIGITS) : 1;
+		label += digits ?: 1;
+	}
+	return at + (*at == ' ');
+}
+
+static int read_lines(struct reader *reader, const char *text, const char *end, const char *label)
+{
+	char line[LINE_SIZE];
+	int error;
+
+	reader->line = 0;
+	do {
+		reader->line++;
+		text = take_line(text, end, line);
+		error = read_line(reader, skip_label(line, label));
+	} while (!error && text < end);
+	return error;
+}
+
 int devinfo_parse(const char *file, const char *text, size_t size, struct descriptions *result)
 {
 	struct reader reader = { .file = file, .result = result, .list = FIELDS };
-	const char *end = text + size;
-	char line[LINE_SIZE];
-	int error = 0;
+	int error = read_lines(&reader, text, text + size, "");
+	char label[LINE_SIZE];
 
-	do {
-		reader.line++;
-		text = take_line(text, end, line);
-		error = read_line(&reader, line);
-	} while (!error && text < end);
-	if (!error && !result->count)
-		return REFUSE(&reader,
-			      "the file ends with no device; each begins with a line such as %s",
-			      "\"hca_id: mlx5_0\", as ibv_devinfo prints it");
-	return error;
+	if (error || result->count)
+		return error;
+	if (find_label(text, text + size, label))
+		error = read_lines(&reader, text, text + size, label);
+	/* A name alone came from prose, or from lines whose labels are not alike. */
+	if (error || reader.has_values)
+		return error;
+	return REFUSE(&reader, "the file ends with no device; each begins with a line such as %s",
+		      "\"hca_id: mlx5_0\", as ibv_devinfo prints it");
 }
 
 static int fail_to_read(const char *file)
