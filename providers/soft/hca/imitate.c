@@ -25,6 +25,11 @@ static bool is_infiniband(const struct value *port)
 		       : port[FIELD_LID].number;
 }
 
+static bool is_iwarp(const struct description *description)
+{
+	return description->values[0][FIELD_TRANSPORT].number == IBV_TRANSPORT_IWARP;
+}
+
 /* Returns NULL for a part that no built-in card stands for. */
 static const struct description *find_card(const struct descriptions *cards, uint64_t part,
 					   const struct value *port)
@@ -69,7 +74,7 @@ static void fill_gaps(struct description *description, const struct descriptions
 	uint64_t part = own[FIELD_PART].number;
 	const struct description *card;
 
-	if (own[FIELD_TRANSPORT].number == IBV_TRANSPORT_IWARP && !own[FIELD_QP_TYPES].file) {
+	if (is_iwarp(description) && !own[FIELD_QP_TYPES].file) {
 		own[FIELD_QP_TYPES] = own[FIELD_TRANSPORT];
 		own[FIELD_QP_TYPES].number = QP_TYPE_BIT(RC);
 	}
@@ -171,6 +176,9 @@ static void imitate_port(const struct imitation *imitation, int number)
 	port->active_mtu = min(port->active_mtu, port->max_mtu);
 	/* iWARP reports none, but the QPs that we give in its place need one. */
 	port->pkey_tbl_len = max(port->pkey_tbl_len, 1);
+	/* Its one GID is no address, and its connections may have any of the host's. */
+	if (is_iwarp(imitation->description))
+		port->gid_tbl_len = MAX_GIDS;
 	if (is_infiniband(row)) {
 		port->link_layer = IBV_LINK_LAYER_INFINIBAND;
 		port->port_cap_flags &= ~IBV_PORT_IP_BASED_GIDS;
