@@ -5,11 +5,10 @@
 #include <infiniband/provider.h>
 
 #include "librdmacm/soft/soft.h"
+#include "util/phys_state.h"
 
 /* The one provider whose QP numbers, GIDs and QP 1 this back end understands. */
 #define PROVIDER "soft"
-
-#define PHYS_STATE_DISABLED 3
 
 /* Of the MGIDs for IP groups: link-local scope, and the signatures of RFC 4391. */
 #define MGID_SCOPE 0x12
@@ -346,10 +345,10 @@ bool handshake_port_is_down(const struct mad *request, bool passive)
 	return port && port_is_down(port);
 }
 
-/* The tool gives a fault to all of a process's contexts, so the first speaks for them. */
+/* A fault may name a device, so this asks the one that addresses go to. */
 bool handshake_mad_is_lost(void)
 {
-	const struct soft_port *port = soft_port_next(NULL);
+	const struct soft_port *port = soft_port_default();
 	struct anyverbs_context *context =
 		port ? (struct anyverbs_context *)port->device->cm->context : NULL;
 

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "device.h"
+#include "util/phys_state.h"
 #include "util/software_list.h"
 
 #define EMPTY_MARGIN 8
@@ -171,9 +172,9 @@ static int show_of_port(struct ibv_context *context, int number, enum attribute 
 		return SHOW("%d: %s\n", port.state, up ? "ACTIVE" : "DOWN");
 	case ATTRIBUTE_PHYS_STATE:
 		return SHOW("%d: %s\n", port.phys_state,
-			    up			   ? "LinkUp"
-			    : port.phys_state == 2 ? "Polling"
-						   : "Disabled");
+			    up					    ? "LinkUp"
+			    : port.phys_state == PHYS_STATE_POLLING ? "Polling"
+								    : "Disabled");
 	case ATTRIBUTE_LINK_LAYER:
 		return SHOW("%s\n",
 			    port.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");

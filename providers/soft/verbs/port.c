@@ -2,10 +2,7 @@
 #include <endian.h>
 
 #include "providers/soft/verbs/port.h"
-
-#define PHYS_STATE_POLLING 2
-#define PHYS_STATE_DISABLED 3
-#define PHYS_STATE_LINK_UP 5
+#include "util/phys_state.h"
 
 int soft_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr)
 {
