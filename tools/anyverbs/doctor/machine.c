@@ -217,7 +217,12 @@ static void check_direct_ways(void)
 void check_soft_ways(void)
 {
 	const char *faults = getenv(FAULT_VARIABLE);
+	static bool checked;
 
+	/* They are the same for every software device. */
+	if (checked)
+		return;
+	checked = true;
 	if (faults && *faults)
 		finding(LEVEL_WARNING, "faults", "unset " FAULT_VARIABLE,
 			"the environment injects faults: %s", faults);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "util/lend_client.h"
+#include "util/phys_state.h"
 
 #include "doctor.h"
 
@@ -87,6 +88,12 @@ static bool check_state(const struct port *port, enum level level)
 
 	if (attr->state == IBV_PORT_ACTIVE)
 		finding(LEVEL_OK, "port", "", "it is %s", state);
+	else if (anyverbs_device_is_software(port->loop.device))
+		finding(level, "port",
+			attr->phys_state == PHYS_STATE_DISABLED
+				? "leave out the fault port=down"
+				: "make it PORT_ACTIVE in the file of --like",
+			"it is %s", state);
 	else if (attr->link_layer == IBV_LINK_LAYER_ETHERNET)
 		finding(level, "port",
 			text_of("ip link set %s up, and check the cable", interface_of(port)).text,
