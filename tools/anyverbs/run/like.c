@@ -108,5 +108,8 @@ void like_start(const char *like, const char *count)
 	if (!devices)
 		errx(EXIT_OWN_FAILURE, "%s", plain_text(anyverbs_last_error()).text);
 	ibv_free_device_list(devices);
-	set_variable(LIKE_NOTICE_VARIABLE, "off");
+	/* Only a file has had a notice. Otherwise one that the command names may still need it. */
+	like = like_setting(LIKE_VARIABLE);
+	if (like && card_named(like) == CARDS)
+		set_variable(LIKE_NOTICE_VARIABLE, "off");
 }
