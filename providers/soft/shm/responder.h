@@ -23,8 +23,7 @@ static ALWAYS_INLINE struct ring_entry *ring_arrived(const struct peer *peer)
 	return ring_entry_if_filled(peer, peer->in.position);
 }
 
-/* The peer can change an entry at any time, so each field is read once, and that copy is checked.
- */
+/* The peer can change an entry at any time, so each field is read once, and the copy checked. */
 #define READ_ONCE(field) (*(volatile __typeof__(field) *)&(field))
 
 /* Returns NULL unless it lies within the ring. */

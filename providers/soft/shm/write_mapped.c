@@ -28,11 +28,13 @@ static ALWAYS_INLINE bool place(struct peer *peer, const struct qp *qp, struct r
 				uint32_t length, const struct key **key)
 {
 	const void *payload = payload_of(peer, entry, length, false);
-	uint64_t address = READ_ONCE(entry->packet.reth.address);
-	uint32_t rkey = READ_ONCE(entry->packet.reth.rkey);
+	/* As READ_ONCE(), which cannot take the address of a packed member. */
+	const volatile struct packet *packet = &entry->packet;
+	uint64_t address = packet->reth.address;
+	uint32_t rkey = packet->reth.rkey;
 	char *target;
 
-	if (unlikely(!payload || READ_ONCE(entry->packet.reth.remaining) != length))
+	if (unlikely(!payload || packet->reth.remaining != length))
 		return false;
 	/* No key is checked for no bytes. */
 	if (!length)
