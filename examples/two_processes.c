@@ -195,8 +195,7 @@ static void await_completions(int wanted, int link)
 		if (count && completion.status != IBV_WC_SUCCESS)
 			errx(1, "%s", anyverbs_qp_last_error(qp));
 		wanted -= count;
-		/* Now and then, let the peer have this processor, and see that it is still there.
-		 */
+		/* Now and then, yield to the peer, and see that it is still there. */
 		if (polls % 4096 == 0 && !sched_yield() &&
 		    !recv(link, &byte, 1, MSG_DONTWAIT | MSG_PEEK))
 			errx(1, "the other process has gone");

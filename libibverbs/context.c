@@ -11,8 +11,7 @@
 
 #define STAND_IN_SEALS (F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SEAL)
 
-/* Contexts that were closed with objects or readers left. Under state_lock; keeps leak checkers
- * content. */
+/* Closed with objects or readers left. Under state_lock; keeps leak checkers content. */
 static struct context *volatile closed_contexts;
 
 static void install_tables(struct context *context)
@@ -90,8 +89,7 @@ static bool close_descriptors(struct context *context)
 	return idle;
 }
 
-/* A software device takes no commands, but programs copy its cmd_fd before they ask to import it.
- */
+/* A software device takes no commands, but programs copy its cmd_fd before they import it. */
 static int open_stand_ins(struct context *context)
 {
 	struct ibv_context *public = &context->verbs.context;

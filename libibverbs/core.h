@@ -184,8 +184,7 @@ static inline const struct ibv_device_attr *limits_of(struct ibv_context *contex
 
 /* object.c */
 
-/* Checks an argument called @name: it is there and whole, and its context is open and plugged in.
- */
+/* Checks an argument called @name: it is there and whole, and its context open and plugged in. */
 int context_check(struct ibv_context *context);
 int object_check(const void *public, enum kind kind, const char *name);
 /* The same, for verbs that still work when the device is unplugged. */

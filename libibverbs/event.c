@@ -223,8 +223,7 @@ void events_await(void *public, const struct event_count *count, pthread_mutex_t
 	struct timespec deadline;
 	bool said = false;
 
-	/* After a close the memory stays, and a forked child cannot answer for its parent's events.
-	 */
+	/* After a close the memory stays, and a child cannot answer for its parent's events. */
 	if (context->closed || context_is_inherited(context))
 		return;
 	if (count->kernel_reported && (int32_t)(count->kernel_reported - due) > 0)

@@ -43,8 +43,7 @@ static void note_read(struct event_queue *queue, uint64_t count)
 	queue->promised -= (int)(count / PEER_SIGNAL);
 }
 
-/* A peer's signal that the provider knows nothing of stands for an event that it has yet to raise.
- */
+/* A peer's signal that is unknown to the provider stands for an event that it has yet to raise. */
 static bool should_be_readable(const struct event_queue *queue)
 {
 	return queue->ended || !list_empty(&queue->events) || queue->promised < 0;

@@ -13,8 +13,7 @@
 extern unsigned int fork_generation;
 
 struct event_count {
-	/* How many of an object's events were handed out. Its destroy waits for the larger number.
-	 */
+	/* How many of an object's events were given out. Destroy waits for the larger number. */
 	atomic_uint delivered;
 	uint32_t kernel_reported;
 	struct list queued; /* its unread ones, under their queue's lock */
@@ -38,8 +37,7 @@ struct event_queue {
 	int fd;		  /* an eventfd, readable while there are events */
 	uint64_t signals; /* written to fd, and not known to have been read */
 	unsigned int readers;
-	/* Peers' signals that the provider has told of, less those read: see util/channel_wake.h.
-	 */
+	/* Peers' signals that the provider reported, less those read: see util/channel_wake.h. */
 	int promised;
 	int promised_with_next; /* until that push, a reader of one must still collect */
 	struct list sources;	/* events with ops; the last that was taken comes first */

@@ -62,8 +62,7 @@ __attribute__((constructor)) static void prepare_for_forks(void)
 	pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
-/* fork() cannot wait for these, under which providers run. So a child frees each at its first use.
- */
+/* fork() cannot wait for these, under which providers run. So a child frees each at first use. */
 void change_lock(struct change_lock *lock)
 {
 	if (lock->generation != fork_generation) {
@@ -97,8 +96,7 @@ bool fork_protection_is_requested(void)
 
 int ibv_fork_init(void)
 {
-	/* It has read RDMAV_FORK_SAFE, as we have; and its calls about ranges come to us as well.
-	 */
+	/* It has read RDMAV_FORK_SAFE, as we have; and its calls about ranges come to us too. */
 	if (system_is_calling)
 		return 0;
 	return VERB_ERRNO(__func__, fork_init());

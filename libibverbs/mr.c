@@ -192,8 +192,7 @@ struct ibv_mr *own_ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length,
 struct ibv_mr *own_ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				    unsigned int access)
 {
-	/* Other headers send both of the verbs above here, so name the one in the program's source.
-	 */
+	/* Other headers send both verbs above here, so name the one in the program's source. */
 	return VERB_POINTER(iova == (uintptr_t)addr ? "ibv_reg_mr" : "ibv_reg_mr_iova",
 			    reg_mr(pd, addr, length, iova, access, NULL));
 }

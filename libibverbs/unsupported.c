@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Verbs that the provider interface has no operation for. Each fails with EOPNOTSUPP and says so.
- */
+/* Verbs for which providers have no operation. Each fails with EOPNOTSUPP and says so. */
 #include "libibverbs/core.h"
 
 static int lacks(const char *verb, struct ibv_context *context, const char *what)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The events that the program has fetched and not acknowledged, and the calls that wait for them.
- */
+/* Events that the program has fetched and not acknowledged, and the calls that wait for them. */
 #include "librdmacm/cm.h"
 
 #define REPORT_AFTER_SECONDS 1

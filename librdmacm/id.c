@@ -57,8 +57,7 @@ static int add_backends(struct cm_id *id, const struct cm_channel *channel)
 
 		id->priv[backend->index] = calloc(1, backend->id_size);
 		error = id->priv[backend->index] ? backend->create_id(id) : -ENOMEM;
-		/* After setuid() the kernel refuses the channel, which matters if it has devices.
-		 */
+		/* After setuid() the kernel refuses it, which matters only if it has devices. */
 		if (error == -EACCES && !(channel->with_devices & cm_backend_bit(backend)))
 			continue;
 		if (error)

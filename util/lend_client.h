@@ -129,8 +129,7 @@ static inline int lend_ask(struct lend_request *request, struct lend_reply *repl
 		return connection;
 	request->version = LEND_VERSION;
 	lend_set_timeout(connection, LEND_TIMEOUT_SECONDS);
-	/* A lender that refuses us may close before it has read this. Its reason follows the reset.
-	 */
+	/* A lender that refuses us may close before reading this. Its reason follows the reset. */
 	unix_send(connection, request, sizeof(*request), NULL, 0, 0);
 	do
 		length = unix_receive(connection, reply, sizeof(*reply), &passed,

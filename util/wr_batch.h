@@ -17,8 +17,7 @@ enum wr_setter {
 	WR_SET_DATA = 1 << 0,
 	WR_SET_UD_ADDR = 1 << 1,
 	WR_SET_XRC_SRQN = 1 << 2,
-	/* No call supplies this one, so that one test finds both an unfinished and a failed batch.
-	 */
+	/* No call supplies this one, so one test finds both an unfinished and a failed batch. */
 	WR_FAILED = 1 << 3,
 };
 

@@ -221,8 +221,7 @@ int command_run(struct ibv_context *context, const struct command *command)
 
 	if (error)
 		return error;
-	/* write() is only for the very credentials that opened the descriptor: never a borrower's.
-	 */
+	/* write() is only for the credentials that opened the descriptor: never a borrower's. */
 	error = to_context(context)->device->kernel.borrowed ? EACCES
 							     : by_write(context, command, &frame);
 	if (error == EACCES) {

@@ -186,8 +186,7 @@ int relay_submit(const struct relay_channel *channel, uint32_t command, const vo
 		error = append_option(&request, body);
 	if (error)
 		return error;
-	/* The command's event may reach a thread that destroys its subject. That waits for the
-	 * lock. */
+	/* A thread may get the command's event and destroy its subject, but waits for this. */
 	pthread_mutex_lock(&lock);
 	error = exchange(channel->session, &request, response_size, NULL);
 	if (!error && response_size)

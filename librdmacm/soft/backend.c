@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The back end for the devices of the provider "soft": ids, their addresses and routes, and
- * multicast. */
+/* The back end for the provider "soft": ids, their addresses and routes, and multicast. */
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/random.h>

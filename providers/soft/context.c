@@ -273,8 +273,7 @@ static void context_exit(struct context *context, uint64_t deadline)
 		bool interrupted = biased_is_held_by_caller(&lane->lock);
 
 		taken[i] = !interrupted && biased_lock_until(&lane->lock, deadline);
-		/* Its holder wants all lanes, and stands still for good before the one that we are
-		 * in. */
+		/* Its holder wants all lanes, and waits for good for the one that we are in. */
 		interrupted |= !taken[i] && is_in_some_lane(lanes);
 		if (!taken[i] && !interrupted)
 			continue;

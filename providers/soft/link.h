@@ -38,8 +38,7 @@ struct link_ops {
 	void (*detach_mcast)(struct link *link, struct qp *qp, const union ibv_gid *mgid);
 	/* [O] For each address handle of a group; @joined if that is librdmacm's for a join. */
 	int (*address_group)(struct link *link, const struct path *path, bool joined);
-	/* [O] Under the QP's lane: the first link has sent this to a group's members on the host.
-	 */
+	/* [O] Under the QP's lane: the first link has sent this to a group's local members. */
 	void (*send_to_group)(struct link *link, struct qp *qp, const struct send_wqe *wqe);
 	/*
 	 * [O] Whether a process is copying to or from our memory by itself, with @rkey or, if that

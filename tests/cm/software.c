@@ -366,8 +366,7 @@ static void a_crowd_waits_for_a_full_backlog(void **state)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(crowd); i++)
 		assert_false(connect_bare(crowd[i]));
-	/* Sockets are accepted in order, so once this one has ended, all of the crowd's have been.
-	 */
+	/* Sockets are accepted in order, so once this one has ended, all the crowd's were. */
 	fd = unix_connect(SOCK_SEQPACKET, &name);
 	assert_true(send(fd, "garbage", 7, 0) == 7 && !receive(fd, &frame) && !close(fd));
 	/* The first has the backlog, and the second has lost its socket. */

@@ -127,8 +127,7 @@ TEST(pkey, IB)
 			ANY_ERROR, "index|key");
 }
 
-/* Returns how many descriptors are open, and with @inheritable counts only those that exec keeps.
- */
+/* Counts the open descriptors, or with @inheritable only those that exec keeps. */
 static int count_descriptors(bool inheritable)
 {
 	DIR *folder = MUST(opendir("/proc/self/fd"));

@@ -67,8 +67,7 @@ int move_qp(struct ibv_qp *qp, struct ibv_qp_attr attr, enum ibv_qp_state state,
 int count_descriptors(void);
 bool is_readable(int fd);
 
-/* Runs @body in a forked child, where a failed assertion aborts. Returns what it wrote to stderr.
- */
+/* Runs @body in a forked child, where a failed assertion aborts. Returns its standard error. */
 const char *in_child(void (*body)(void *argument), void *argument);
 
 /* Gives up CAP_IPC_LOCK, and sets the limit. */

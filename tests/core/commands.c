@@ -79,8 +79,7 @@ static void the_ioctl_carries_what_write_cannot(void **state)
 
 	fake_kernel.refuses_write = true;
 	fake_kernel.commands = 0;
-	/* Between them these have inline and long requests, driver data, and an extended command.
-	 */
+	/* Together these have inline and long requests, driver data, and an extended command. */
 	rig_open(&second, "fake0");
 	mr = made(ibv_reg_mr(second.pd, memory, sizeof(memory), IBV_ACCESS_LOCAL_WRITE));
 	assert_int_equal(mr->lkey, mr->handle << 8);
@@ -124,8 +123,7 @@ static void extended_commands_carry_the_rest(void **state)
 	assert_int_equal(LAST_REQUEST(ex_modify_cq)->attr.cq_period, 9);
 	assert_ok(ibv_resize_cq(rig->cq, 99));
 	assert_int_equal(rig->cq->cqe, 100);
-	/* The CQ is made, with its driver data intact, and destroyed for want of polling functions.
-	 */
+	/* The CQ is made, with its driver data intact, and destroyed since it cannot be polled. */
 	assert_no(ibv_create_cq_ex(rig->context, &cq_attr), EOPNOTSUPP, "extended polling");
 	assert_int_equal(fake_kernel.last_command, IB_USER_VERBS_CMD_DESTROY_CQ);
 }

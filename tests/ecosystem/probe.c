@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Reaches soft0's files by each way that libc has. The test builds it with several sets of flags.
- */
+/* Reaches soft0's files by each way that libc has. It is built with several sets of flags. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>

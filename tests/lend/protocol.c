@@ -167,8 +167,7 @@ static void unread_descriptors_keep_their_connections(void)
 	lender_stop(SIGTERM);
 }
 
-/* A TCP connection on loopback whose close() waits for ten minutes, since its peer reads nothing.
- */
+/* A TCP connection on loopback whose close() waits ten minutes, since its peer reads nothing. */
 static int lingering_socket(void)
 {
 	struct sockaddr_in address = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
@@ -190,8 +189,7 @@ static void descriptors_from_a_borrower_hold_nothing_up(void)
 	int connection;
 
 	lender_start(NULL);
-	/* So that the lender's are the last copies: one in the request, and one that it never
-	 * reads. */
+	/* The lender's are to be the last copies: one in the request, and one it never reads. */
 	lender_signal(SIGSTOP);
 	connection = raw_connect();
 	for (int i = 0; i < 2; i++) {
@@ -263,8 +261,7 @@ static void every_fuzzed_request_is_answered(void)
 	lender_stop(SIGTERM);
 }
 
-/* The reason for which listing fails, when the lender is a mock that sends @size bytes of @reply.
- */
+/* Why listing fails, when the lender is a mock that sends @size bytes of @reply. */
 static const char *list_from(const struct lend_reply *reply, size_t size)
 {
 	struct unix_address address = lend_address(lend_setting(), strlen(lend_setting()));

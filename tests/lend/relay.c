@@ -253,8 +253,7 @@ static void a_stalled_borrower_harms_no_other(void)
 
 		MUST(!submit(deaf, &request));
 	}
-	/* It reads no reply either, so its worker comes to a stop, and then its own socket fills.
-	 */
+	/* It reads no reply either, so its worker stalls, and then its own socket fills. */
 	flooding = new_session();
 	for (int i = 0; i < 2; i++, usleep(100000))
 		while (unix_send(flooding, &open_channel, HEAD, NULL, 0, MSG_DONTWAIT) > 0)

@@ -67,8 +67,7 @@ static void let_target_exec(pid_t task)
 	stranger = target;
 }
 
-/* The stranger comes when the requester has made all its checks, and has yet to enter the kernel.
- */
+/* The stranger comes when the requester has made its checks, and has yet to enter the kernel. */
 static void meet_stranger(enum ibv_wr_opcode opcode, void (*arrange)(pid_t task))
 {
 	struct connection conn;

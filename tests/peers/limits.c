@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Processes that are short of descriptors or receives, may write no file, or lack a call or /proc.
- */
+/* Processes that lack descriptors, receives, a call or /proc, or that may write no file. */
 #include <linux/seccomp.h>
 #include <poll.h>
 #include <sys/resource.h>

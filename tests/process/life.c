@@ -96,8 +96,7 @@ static void test_fork(void)
 
 	work_open(&work, other.socket);
 	thread = start_thread(work_until_done, NULL);
-	/* AddressSanitizer would leave the child any lock of its allocator that the thread holds.
-	 */
+	/* AddressSanitizer would leave the child any allocator lock that the thread holds. */
 	if (ADDRESS_SANITIZER)
 		stop_thread(thread);
 	for (int i = 0; i < FORKS; i++)

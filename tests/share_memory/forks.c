@@ -5,8 +5,7 @@
 
 #include "tests/share_memory/share_memory.h"
 
-/* The parent changes its bytes before the first barrier, and looks at them after the child's end.
- */
+/* The parent changes its bytes before the first barrier, and looks at them after the child. */
 static void use_own_copy(int socket, void *argument)
 {
 	struct ibv_mr *inherited = argument;

@@ -75,8 +75,7 @@ uint8_t *new_pages(size_t size)
 		mmap(NULL, size + 2 * PAGE, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	MUST(pages != MAP_FAILED);
-	/* Then it does not join the stack of a thread that starts later, as it can before
-	 * Linux 6.7. */
+	/* Before Linux 6.7 it could otherwise join the stack of a thread that starts later. */
 	MUST(!madvise(pages, size + 2 * PAGE, MADV_RANDOM));
 	memset(pages, FILL, size + 2 * PAGE);
 	return pages + PAGE;

@@ -63,8 +63,7 @@ static void only_whole_pages_move(void)
 	MUST(is_all(pages, SIZE, 1) && nothing_is_moved());
 }
 
-/* Otherwise each registration would cost a mapping for good, and mremap() would refuse the whole.
- */
+/* Otherwise each registration would cost a mapping for good, and mremap() refuse the whole. */
 static void mapping_is_whole_again(void)
 {
 	struct ibv_pd *pd = open_pd();

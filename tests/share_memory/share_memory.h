@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What the tests of ANYVERBS_SOFT_SHARE_MEMORY have in common. Each runs in a process of its own.
- */
+/* What the tests of ANYVERBS_SOFT_SHARE_MEMORY share. Each runs in a process of its own. */
 #ifndef TESTS_SHARE_MEMORY_H
 #define TESTS_SHARE_MEMORY_H
 

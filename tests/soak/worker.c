@@ -335,8 +335,7 @@ static void take_event(const struct rdma_cm_event *event, uint32_t word)
 		shared->disconnections++;
 		close_end(end);
 	} else {
-		/* An open connection stays marked so, and the supervisor misses its DISCONNECTED.
-		 */
+		/* An open connection stays marked, and the supervisor misses its DISCONNECTED. */
 		give_up(MUST(end), rdma_event_str(event->event));
 	}
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Two contexts of one process, each with a completion channel, for tests that count and never time.
- */
+/* Two contexts of one process, with completion channels, for tests that count and never time. */
 #ifndef TESTS_SOFT_SIDES_H
 #define TESTS_SOFT_SIDES_H
 

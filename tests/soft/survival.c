@@ -448,8 +448,7 @@ static void shared_memory_takes_no_system_call(void **state)
 	end_close(&end);
 }
 
-/* The peer's comes with the last descriptor of the set-up, which is closed under the lanes' lock.
- */
+/* The peer's comes with the set-up's last descriptor, which is closed under the lanes' lock. */
 static void wait_for_directory(const struct end *end)
 {
 	double deadline = seconds_now() + 60;

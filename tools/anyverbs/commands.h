@@ -19,8 +19,7 @@ int sweep_main(int argc, char **argv);
 struct setting;
 
 void fault_parse_or_exit(const char *text, struct setting *setting, int status);
-/* Adds @faults to those of programs that this one starts, or says why not and exits with @status.
- */
+/* Adds @faults to those of programs that we start, or says why not and exits with @status. */
 void fault_pass_on(const char *faults, int status);
 
 #endif

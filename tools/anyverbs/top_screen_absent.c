@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Takes the place of top_screen.c in a build without ncurses, where top prints table after table.
- */
+/* Replaces top_screen.c in a build without ncurses, where top prints table after table. */
 #include "top.h"
 
 bool screen_run(struct view *view)

@@ -119,8 +119,7 @@ static const char *redirect(const char *name, const struct link_map *requester,
 
 	if (!searched && (contains(name, AUDIT_EXEMPT) || is_anyverbs(name)))
 		return name;
-	/* Where the search will come to ours, it is left to, so that ldd prints what it always
-	 * does. */
+	/* A search that will come to ours is left alone, so that ldd prints what it always does. */
 	if (in_library_path && equal(name, file_name(library->path))) {
 		skip_others = true;
 		return name;

@@ -108,8 +108,7 @@ void program_path(char path[PATH_MAX])
 
 bool is_same_file(const char *one, const char *other)
 {
-	/* Static, so that no compiler clears them with memset(). Calls come under the loader's
-	 * lock. */
+	/* Static, so that no compiler clears them with memset(). The loader's lock covers them. */
 	static struct stat first, second;
 
 	return !SYSCALL(newfstatat, AT_FDCWD, one, &first) &&

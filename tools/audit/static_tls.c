@@ -11,8 +11,7 @@
 #define TUNABLE_DEFAULT 512
 /* glibc reads every entry of this name, and passes over a tunable that it does not know. */
 #define OWN_ENTRY "GLIBC_TUNABLES=anyverbs.restarted=1:" TUNABLE
-/* What libraries may take of glibc's reserve: what it adds for an audit library, and the default.
- */
+/* What libraries may take of glibc's reserve: its addition for auditing, and the default. */
 #define SPARE_BYTES (288 + TUNABLE_DEFAULT)
 /* The kernel's limit for the arguments and environment of a program. */
 #define MAX_ARGUMENT_BYTES (6L << 20)
@@ -30,8 +29,7 @@ void static_tls_begin(void)
 	for (char **entry = environment; *entry; entry++) {
 		const char *text = after(*entry, OWN_ENTRY);
 
-		/* Each thread's stack pays for the room, so the program's children do not get it.
-		 */
+		/* Each thread's stack pays for the room, so the program's children get none. */
 		if (text && !entry[1]) {
 			added = take_decimal(&text) - users_value;
 			*entry = NULL;

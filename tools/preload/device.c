@@ -71,8 +71,7 @@ static int query_port(struct ibv_context *context, int number, struct ibv_port_a
 	return query(context, number, port);
 }
 
-/* No context is kept: its thread and descriptors would surprise a program that forks or unshares.
- */
+/* No context is kept: its thread and descriptors would upset a program that forks or unshares. */
 static void close_device(struct ibv_context *context, int error)
 {
 	VERB(ibv_close_device)(context);

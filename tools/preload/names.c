@@ -100,8 +100,7 @@ INTERPOSE(char *, get_current_dir_name, (void))
 	return give_cwd(NEXT(get_current_dir_name)(), NULL, 0);
 }
 
-/* Makes the item's whole path below @scratch, enters it and deletes it all. Returns 0 or an errno.
- */
+/* Makes the item's path below @scratch, enters it and deletes it all. Returns 0 or an errno. */
 static int enter_below(const char *scratch, const struct item *item)
 {
 	char path[PATH_MAX], *end;

@@ -15,8 +15,7 @@ void *find_next(void **cache, const char *name);
 /* The definition of @name that the program would have had without us. */
 #define NEXT(name) ((__typeof__(&(name)))find_next(&next_##name, #name))
 
-/* Begins our definition. NEXT() is looked up at load, since a signal handler may be first to call.
- */
+/* Begins our definition. NEXT() is looked up at load, since a signal handler may call first. */
 #define INTERPOSE(type, name, parameters)                          \
 	EXPORTED type name parameters;                             \
 	static void *next_##name;                                  \

@@ -222,8 +222,7 @@ bool view_precedes(int folder, const char *path, int flags, struct item *item)
 	/* From a deleted folder, the kernel would find "." and "..". */
 	if (starts_near(folder, path))
 		return view_resolve(folder, path, flags, item);
-	/* A container's own sysfs may have a lent device, but with only its own namespace's GIDs.
-	 */
+	/* A container's own sysfs may have a lent device, but with only its namespace's GIDs. */
 	return (flags & AT_READING) && (lend_setting() || like_setting(LIKE_VARIABLE)) &&
 	       names_ours(path) && view_resolve(folder, path, flags, item) && !item->error &&
 	       (S_ISREG(item->mode) || S_ISDIR(item->mode));

@@ -67,8 +67,7 @@ NOINLINE int view_open(const struct item *item, int flags)
 	if (S_ISREG(item->mode) && !(flags & O_PATH)) {
 		if (!view_look(item->path, &contents))
 			return -1;
-		/* Programs know an empty GID slot by a read() that gives EINVAL, as this one's
-		 * does. */
+		/* Programs know an empty GID slot by EINVAL from read(), which this gives. */
 		if (!contents.size)
 			return epoll_create1(flags & O_CLOEXEC ? EPOLL_CLOEXEC : 0);
 		attribute_opened = true;

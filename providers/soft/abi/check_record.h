@@ -64,8 +64,7 @@ struct check_record {
 /* The record that @name, a value of CHECK_RECORD_VARIABLE, leads to, or NULL. */
 struct check_record *check_record_attach(const char *name);
 
-/* Counts an occurrence. Returns the finding if it is the first with @key, which is then to state.
- */
+/* Counts an occurrence. Returns the finding, to be stated, if it is the first with @key. */
 struct recorded_finding *check_record_count(struct check_record *record, uint64_t key,
 					    uint64_t count);
 void check_record_add_stacks(struct check_record *record, struct recorded_finding *finding,

@@ -38,8 +38,7 @@ struct key {
 
 _Static_assert(sizeof(struct key) == CACHE_LINE, "a key is one cache line");
 
-/* A line to itself: expected_psn changes with each message, and the next QP may be another lane's.
- */
+/* A line to itself: each message changes expected_psn, and the next QP may be another lane's. */
 struct directory_qp {
 	/* See qp_grant(). 0 while one-sided work must go through the responder. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t grant;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The rule memlock-exceeded: what the kernel would have pinned for this process. It takes no lock.
- */
+/* The rule memlock-exceeded: what the kernel would have pinned for this process. No locks. */
 #ifndef SOFT_CHECK_MEMLOCK_H
 #define SOFT_CHECK_MEMLOCK_H
 

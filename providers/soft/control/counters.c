@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Port counters, worked out from what each QP counts anyway, so that they cost a message nothing.
- */
+/* Port counters, worked out from what each QP counts anyway, so they cost a message nothing. */
 #include <stdlib.h>
 
 #include "providers/soft/abi/counters.h"
@@ -30,8 +29,7 @@ static void add_qp(uint64_t *total, const struct qp *qp)
 	const struct requester *out = &qp->requester;
 	const struct responder *in = &qp->responder;
 	uint64_t mtu = mtu_bytes(qp->qpc.mtu ?: IBV_MTU_4096);
-	/* Within a host, all that leaves the port enters it again, often unseen by the responder.
-	 */
+	/* Within a host, all that leaves the port comes back, often unseen by the responder. */
 	bool local = qp->type != IBV_QPT_UD && !qp->path.link;
 	uint64_t sent = local ? out->bytes : out->bytes - out->read_bytes + in->read_bytes;
 	uint64_t received = local ? sent : in->bytes - in->read_bytes + out->read_bytes;

@@ -199,8 +199,7 @@ static bool add_gids(struct port *port, struct address *addresses, size_t count)
 	return changed;
 }
 
-/* Programs take index 0 for granted, so while its address is gone it shows the best that is left.
- */
+/* Programs take index 0 for granted, so while its address is gone it shows the next best. */
 static void choose_first_slot(struct port *port, const struct address *addresses, size_t count)
 {
 	port->first_slot = 0;

@@ -8,8 +8,7 @@
 
 bool busy_poll_is_due(struct service *service)
 {
-	/* Earlier spins say nothing of this one, and the requester spaces offers that do not pay.
-	 */
+	/* Earlier spins say nothing of this one, and the requester spaces offers that fail. */
 	if (service->stream_offered && !service->busy_polling)
 		service->spin = (struct spin){ 0 };
 	return service->one_sided || service->stream_offered || service->busy_polling;

@@ -44,8 +44,7 @@ struct poller {
 	bool busy;
 };
 
-/* A link lets a peer wake the program for some armed CQs. None exists while all lanes are locked.
- */
+/* A peer may wake the program for some armed CQs. None exists while all lanes are locked. */
 struct wake_offer {
 	struct list member;
 	/* @cq is about to raise its event. With NULL, the offer must leave the list in any case. */

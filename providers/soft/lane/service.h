@@ -27,8 +27,7 @@ struct service {
 	bool running;
 	bool stopping;
 
-	/* See busy_poll.h. Links set the first two, under the lane. The rest are the thread's own.
-	 */
+	/* See busy_poll.h. Links set the first two, under the lane. The rest are the thread's. */
 	bool one_sided;	     /* such work has been served */
 	bool stream_offered; /* a peer will send some if the thread polls */
 	bool busy_polling;

@@ -179,8 +179,7 @@ static bool is_anonymous(const struct inspection *job)
 	return anonymous;
 }
 
-/* For older kernels, whose maps can only be read from its start, and for a process with no /proc.
- */
+/* For older kernels, whose maps can only be read from the start, and for lack of /proc. */
 static int inspect_by_probing(struct inspection *job)
 {
 	if (!fault_in(job))

@@ -73,8 +73,7 @@ static const char *swap_in(struct moved_range *range, void **pages)
 	struct exclusion exclusion;
 	const char *problem;
 
-	/* A mapping that was never written forgets where it has been, and would join no neighbour.
-	 */
+	/* A mapping that was never written forgets where it was, and would join no neighbour. */
 	word_is_accessible(start, true);
 	if (syscall(SYS_madvise, start, range->size, (long)POPULATE_READ))
 		return "its pages cannot be brought in, which needs Linux 5.14";
@@ -119,8 +118,7 @@ const char *remap_to_file(struct moved_range *range, int fd)
 		problem = swap_in(range, &pages);
 	if (!problem) {
 		advise(range->original, range->size, MADV_DONTNEED);
-		/* The core undoes what ibv_fork_init() asks for only on the mapping that it finds.
-		 */
+		/* The core undoes ibv_fork_init()'s advice only where it finds the mapping. */
 		advise(range->original, range->size, MADV_DOFORK);
 		return NULL;
 	}

@@ -18,8 +18,7 @@ struct moved_range {
 	/* Our own mapping from there on, which the program neither protects nor closes. */
 	char *view;
 	size_t view_size;
-	/* The mapping that it had, emptied and elsewhere. Only that one joins its neighbours again.
-	 */
+	/* The mapping that it had, emptied and elsewhere. Only it rejoins its neighbours. */
 	void *original;
 };
 

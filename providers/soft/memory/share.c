@@ -356,8 +356,7 @@ static void after_fork_in_child(void)
 	pthread_mutex_unlock(&share_lock);
 }
 
-/* Ahead of context.c: the copies are made with every lane locked, and are in place for its handler.
- */
+/* Ahead of context.c: the copies are made with all lanes locked, in time for its handler. */
 static __attribute__((constructor(101))) void register_fork_handlers(void)
 {
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);

@@ -74,8 +74,7 @@ static __attribute__((target("avx2"))) void copy_streaming(char *target, const c
 		_mm256_stream_si256((void *)(target + done),
 				    _mm256_loadu_si256((const void *)(source + done)));
 	memcpy(target + done, source + done, length - done);
-	/* Non-temporal stores are not ordered, and the release in ring_publish() must cover them.
-	 */
+	/* Non-temporal stores are unordered, and the release in ring_publish() must cover them. */
 	_mm_sfence();
 }
 

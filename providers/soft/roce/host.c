@@ -47,8 +47,7 @@ uint32_t host_interface_for(struct remote_host *host, const struct route *route)
 	const struct ip_udp *ip = &route->ip;
 	struct host_interface *known;
 
-	/* IPv6 takes an interface as a preference, and IPv4 as a claim that the host is on its
-	 * link. */
+	/* To IPv6 an interface is a preference; to IPv4, a claim that the host is on its link. */
 	if (!gid_is_ipv4(&ip->destination) || gid_is_multicast(&ip->destination))
 		return route->ifindex;
 	if (unlikely(!host))

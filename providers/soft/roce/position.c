@@ -95,8 +95,7 @@ static bool locate(struct roce_lane *lane, uint32_t slot, bool verify_first)
 	return found;
 }
 
-/* Another member may be reading the common socket, so a probe that is missed there is no failure.
- */
+/* Another member may be reading the common socket, so a probe missed there is no failure. */
 static bool locate_lane(struct roce_lane *lane, bool verify_first)
 {
 	uint32_t slot = lane->roce->port.slots[lane->lane->index];

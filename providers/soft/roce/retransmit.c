@@ -116,8 +116,7 @@ static void act_on_silence(struct roce_qp *state, uint64_t now, bool must_send)
 	roce_finish_responses(state);
 }
 
-/* For a process that may be held in a debugger: not one that answers other QPs, or is known dead.
- */
+/* For a process that may be in a debugger: not one that answers other QPs, or is known dead. */
 static bool may_wait_longer(const struct roce_qp *state, uint64_t now)
 {
 	const struct roce_requester *out = &state->requester;

@@ -93,8 +93,7 @@ int tx_socket_send(const struct tx_socket *sock, const struct msghdr *message)
 	     attempt++) {
 		int error = errno;
 
-		/* An error can be pending that found no room in the queue, so once is not enough.
-		 */
+		/* A pending error may have found no room in the queue, so once is not enough. */
 		if (error == EAGAIN || error == ENOBUFS || error == EIO ||
 		    attempt == SEND_ATTEMPTS ||
 		    (!icmp_read_errors(sock->lane, fd_checked(sock->watch.fd)) && attempt > 1))

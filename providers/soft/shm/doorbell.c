@@ -15,8 +15,7 @@ static void send_once_for(struct ring_end *end, uint32_t notify)
 {
 	int saved = errno;
 
-	/* Until the other side has written its word, it has yet to read our hello, and will look.
-	 */
+	/* Until the peer has written its word, it has yet to read our hello, and will look. */
 	if (!notify || end->notified == (notify | NOTIFY_WANTED | NOTIFY_FENCE))
 		return;
 	end->notified = notify | NOTIFY_WANTED | NOTIFY_FENCE;

@@ -84,8 +84,7 @@ void guard_find_task(struct peer *peer)
 	pid_t thread = atomic_load(&peer->directory->robust_futex) & FUTEX_TID_MASK;
 	const struct hca *hca = peer->lane->hca;
 
-	/* In another PID namespace that id means something else, and the guard page must do alone.
-	 */
+	/* In another PID namespace that id means another task, and the guard must do alone. */
 	peer->task = syscall(SYS_tgkill, peer->pid, thread, 0) ? peer->pid : thread;
 	peer->guard = (void *)(uintptr_t)peer->directory->address;
 	peer->process_vm_denied =

@@ -81,8 +81,7 @@ static bool number_has_changed_hands(const struct shm_lane *shm_lane, uint32_t n
 
 	if (!peer || (peer->pid == credentials->pid && peer->uid == credentials->uid))
 		return false;
-	/* Every process of another PID namespace shows as 0, and there only root may change user.
-	 */
+	/* Processes of another PID namespace all show as 0; there only root may change user. */
 	return peer->pid != credentials->pid || (!peer->pid && peer->uid && credentials->uid) ||
 	       peer_has_hung_up(peer);
 }

@@ -53,8 +53,7 @@ struct shm_qp {
 	uint8_t peer_gone;  /* an enum response_code, once its peer's context is no more */
 	bool peer_met;	    /* it has been in touch with that context */
 	bool direct_failed; /* the last attempt did */
-	/* It has changed lanes with entries in the old one's ring, and sends nothing until they
-	 * end. */
+	/* It has changed lanes, and sends nothing until its entries in the old ring end. */
 	bool migrating;
 	bool forgotten; /* the responses to those entries are no longer wanted */
 };

@@ -54,8 +54,7 @@ static ALWAYS_INLINE void ring_publish(struct peer *peer, struct ring_entry *ent
 	peer->out.position = sequence;
 	__builtin_prefetch(&peer->out.ring->entries[(sequence + PREFETCH_ENTRIES) % RING_ENTRIES],
 			   1);
-	/* A reader that has caught up takes the next few back. These may lie past the ring's end.
-	 */
+	/* A reader that has caught up takes the next few back. They may pass the ring's end. */
 	__builtin_prefetch((char *)entry + 3 * sizeof(*entry), 1);
 	__builtin_prefetch((char *)entry + 5 * sizeof(*entry), 1);
 }

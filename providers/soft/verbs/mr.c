@@ -68,8 +68,7 @@ static int region_prepare(struct hca *hca, const struct anyverbs_mr *wanted,
 	else
 		error = range_inspect(location.host, wanted->ibv.length,
 				      wanted->access & IBV_ACCESS_LOCAL_WRITE, share, info);
-	/* It takes what the kernel has copied as defined, and the fast paths need not know of it.
-	 */
+	/* It takes what the kernel copied as defined, and the fast paths need not know. */
 	info->present &= !memcheck_is_running();
 	if (error)
 		return error;

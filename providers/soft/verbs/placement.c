@@ -80,8 +80,7 @@ static struct lane *random_lane(struct hca *hca)
 	return index < hca->lanes.count ? hca->lanes.lane[index] : add_lane(hca);
 }
 
-/* A lane for the set's thread, which has none. With too few, it takes each other thread's in turn.
- */
+/* A lane for the set's thread, which has none. With too few, it takes the others' in turn. */
 static struct lane *find_lane(struct hca *hca, struct queue_set *set)
 {
 	struct lanes *lanes = &hca->lanes;

@@ -14,8 +14,7 @@ struct xrc_mapping {
 
 struct qp_numbers {
 	uint32_t next_index;
-	/* By index. Another process may hold such a QP after we let go, and only the table tells.
-	 */
+	/* By index. Another process may hold such a QP after we let go; only the table tells. */
 	struct xrc_mapping **xrc;
 };
 

@@ -125,8 +125,7 @@ REMOTE(struct buffer, memory_new, size_t, length, enum memory_kind, kind)
 		stack_next += guarded;
 		stack_left -= guarded;
 	} else if (kind <= MEMORY_UNALIGNED) {
-		/* An unaligned buffer starts just before a page ends, so even a small one spans
-		 * two. */
+		/* An unaligned buffer starts near a page's end, so even a small one spans two. */
 		OK(posix_memalign(&allocation->heap, page, page + length + GUARD_SIZE));
 		data = (uint8_t *)allocation->heap + page - (kind == MEMORY_UNALIGNED ? 3 : 0);
 	} else {

@@ -10,8 +10,7 @@
 
 /* Ways in which a machine can differ from the usual one. */
 enum mlx5_model_quirk {
-	/* Before Linux 5.7, on aarch64 or without PAT: BlueFlame is offered, WC mappings refused.
-	 */
+	/* Before Linux 5.7, on aarch64 or without PAT: BlueFlame offered, WC mappings refused. */
 	MLX5_MODEL_NO_WC_MAPPINGS = 1 << 0,
 	MLX5_MODEL_NO_ATOMICS = 1 << 1,
 	/* A confidential guest, whose kernel pins no ordinary memory for the card. */
@@ -45,8 +44,7 @@ void mlx5_model_unplug(void);
 /* How many objects and mapped pages the kernel holds for this process. */
 unsigned int mlx5_model_resources(void);
 
-/* How many pages the kernel has pinned for doorbell records. It searches them for each new queue.
- */
+/* The pages that the kernel has pinned for doorbells. It searches them for each new queue. */
 unsigned int mlx5_model_dbrec_pages(void);
 
 #pragma GCC visibility pop

@@ -21,8 +21,7 @@
 #include "devices.h"
 #include "util/list.h"
 
-/* The firmware's limits. Counts of objects and completions are below a card's, to keep tests quick.
- */
+/* The firmware's limits. Counts of objects and completions are below a card's, for speed. */
 enum {
 	MAX_OBJECTS = 1 << 13, /* of each kind */
 	MAX_QUEUE_ENTRIES = 1 << 15,

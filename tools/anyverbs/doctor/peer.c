@@ -145,8 +145,7 @@ static bool move(struct client *client, enum ibv_wr_opcode opcode, enum area are
 	       await_completion(client);
 }
 
-/* One packet of each length, shortest first, so that the first to fail shows what the path takes.
- */
+/* One packet of each length, shortest first, so the first to fail shows what the path takes. */
 static bool try_each_length(struct client *client, enum ibv_wr_opcode opcode)
 {
 	struct endpoint *end = &client->end;

@@ -37,8 +37,7 @@ static void tell(struct rdma_cm_id *id, enum level level, const char *message)
 	finding(level, "client", "", "%s", message);
 }
 
-/* The client's last acknowledgement may be overtaken by its disconnection, so that is no failure.
- */
+/* The client's last acknowledgement may be overtaken by its disconnection, which is fine. */
 static void end_session(struct session *session, const char *reason)
 {
 	if (session->replied)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Connections: their admission, their one request, and their workers. Nothing here waits for one.
- */
+/* Connections: their admission, one request and workers. Nothing here waits for one. */
 #include <err.h>
 #include <fcntl.h>
 #include <linux/sockios.h>

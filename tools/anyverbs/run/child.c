@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Runs the command as a child, while whoever started us sees what it would of the command itself.
- */
+/* Runs the command as a child, while our parent sees what it would of the command itself. */
 #include <dirent.h>
 #include <err.h>
 #include <errno.h>
@@ -97,8 +96,7 @@ static bool went_to_group(const struct monitor *monitor, int number)
 {
 	bool pending = false;
 
-	/* SIGSTOP to the group may have stopped it. If the group's SIGCONT is pending, that stays.
-	 */
+	/* SIGSTOP to the group may have stopped it. A pending SIGCONT of the group's stays. */
 	if (number == SIGCONT)
 		kill(monitor->pid, SIGCONT);
 	send(monitor->socket, &number, sizeof(number), MSG_NOSIGNAL);

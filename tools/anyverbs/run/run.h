@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The parts of anyverbs run. Each ends the process with EXIT_OWN_FAILURE if it cannot do its job.
- */
+/* The parts of anyverbs run. Each ends the process with EXIT_OWN_FAILURE if it fails. */
 #ifndef TOOLS_ANYVERBS_RUN_RUN_H
 #define TOOLS_ANYVERBS_RUN_RUN_H
 
@@ -58,8 +57,7 @@ struct check {
 
 /* An earlier report is emptied if @will_run. */
 void check_start(struct check *check, const struct check_options *options, bool will_run);
-/* Prints the summary and writes the report. Returns the exit status for a command that succeeded.
- */
+/* Prints the summary and writes the report. Returns the status for a command that succeeded. */
 int check_judge(const struct check *check, char **command, int wait_status);
 
 /* check_report.c */
