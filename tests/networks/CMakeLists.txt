@@ -6,7 +6,7 @@ target_link_libraries(networks PRIVATE soft_rig wire_roce)
 set_target_properties(networks PROPERTIES ENABLE_EXPORTS ON)
 
 foreach(case silence.here silence.icmp silence.long flap scopes hop-limit guid closed-port gro
-		interfaces full-socket)
+		interfaces reroute full-socket)
 	add_isolated_test(NAME networks.${case} ROOT TIMEOUT 300 LABELS wire sanitize
 		COMMAND env ANYVERBS_SOFT=on ${CMAKE_CURRENT_SOURCE_DIR}/run $<TARGET_FILE:networks> ${case})
 endforeach()

@@ -161,6 +161,27 @@ void interfaces(void)
 	end_close(&end);
 }
 
+/* The source's own link loses its route, and another link has one. */
+void reroute(void)
+{
+	struct pair pair;
+
+	ON(1, "ip link add eth1 type veth peer name eth1 netns $TMPDIR/host2; ip link set eth1 up;"
+	      "ip address add 10.7.0.1/24 dev eth1");
+	ON(2, "ip link set eth1 up; ip address add 10.7.0.2/24 dev eth1");
+	/* The answers keep to the old way. */
+	for (int host = 1; host <= 2; host++)
+		ON(host, "for link in all eth0 eth1; do sysctl -qw "
+			 "net.ipv4.conf.$link.rp_filter=0; done");
+	end_open(&end, MEMORY, false);
+	pair = pair_connect(&end, NEAR, FAR, 19);
+	succeed(&pair.near, IBV_WR_RDMA_WRITE, 0, 8);
+	ON(1, "ip route replace default via 10.7.0.2");
+	succeed(&pair.near, IBV_WR_RDMA_WRITE, 0, 8);
+	child_kill(pair.far);
+	end_close(&end);
+}
+
 static void tell_guid(int socket, void *host)
 {
 	struct ibv_device_attr attr;

@@ -133,6 +133,7 @@ int main(int argc, char **argv)
 		{ "flap", flap },
 		{ "scopes", scopes },
 		{ "interfaces", interfaces },
+		{ "reroute", reroute },
 		{ "guid", guid },
 		{ "hop-limit", hop_limit },
 		{ "closed-port", closed_port },

@@ -45,6 +45,7 @@ void silence_long(void);
 void flap(void);
 void scopes(void);
 void interfaces(void);
+void reroute(void);
 void guid(void);
 void hop_limit(void);
 void closed_port(void);

@@ -4,6 +4,8 @@
 
 /* A UD QP may answer any number of them. */
 #define MAX_HOSTS 4096
+/* Routes change, and nothing tells a UDP socket. */
+#define ROUTE_LIFETIME (100 * MILLISECOND)
 
 static uint32_t scope_of(const union ibv_gid *gid, uint32_t ifindex)
 {
@@ -46,6 +48,7 @@ uint32_t host_interface_for(struct remote_host *host, const struct route *route)
 {
 	const struct ip_udp *ip = &route->ip;
 	struct host_interface *known;
+	uint64_t now;
 
 	/* To IPv6 an interface is a preference; to IPv4, a claim that the host is on its link. */
 	if (!gid_is_ipv4(&ip->destination) || gid_is_multicast(&ip->destination))
@@ -53,7 +56,9 @@ uint32_t host_interface_for(struct remote_host *host, const struct route *route)
 	if (unlikely(!host))
 		return 0;
 	known = &host->interfaces[route->ifindex % HOST_INTERFACES];
-	if (unlikely(known->ifindex != route->ifindex)) {
+	now = clock_now();
+	if (unlikely(known->ifindex != route->ifindex || now >= known->expires_at)) {
+		known->expires_at = now + ROUTE_LIFETIME;
 		known->ifindex = route->ifindex;
 		known->has_route = interface_has_ipv4_route(route->ifindex, &ip->source.raw[12],
 							    &ip->destination.raw[12]);

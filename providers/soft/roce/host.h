@@ -34,6 +34,7 @@ struct remote_host {
 	int send_error;		/* of the last batch */
 	struct icmp_error icmp; /* the latest */
 	struct host_interface {
+		uint64_t expires_at;
 		uint32_t ifindex;
 		bool has_route;
 	} interfaces[HOST_INTERFACES]; /* of the source addresses that have been used */
