@@ -134,6 +134,10 @@ static int explain_resolve(int error, const union address *source, const union a
 			       "cannot resolve %s: the source must be of the same family, and a "
 			       "link-local address needs its sin6_scope_id",
 			       address_text(destination).text);
+	if (error == -EADDRNOTAVAIL && destination->any.sa_family == AF_INET6 &&
+	    IN6_IS_ADDR_V4MAPPED(&destination->v6.sin6_addr))
+		return cm_fail(EADDRNOTAVAIL, "cannot resolve %s: give an IPv4 address as AF_INET",
+			       address_text(destination).text);
 	if (address_size(source) || error == -EAFNOSUPPORT)
 		return explain_bind(error, address_size(source) ? source : destination);
 	return cm_fail(-error, "cannot resolve %s: %s", address_text(destination).text,

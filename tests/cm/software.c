@@ -31,11 +31,15 @@ static void all_of_loopback_is_local(void **state)
 
 static void unreachable_hosts_and_low_ports_are_refused(void **state)
 {
-	struct rdma_cm_id *id = new_id(clients, RDMA_PS_TCP);
+	struct rdma_cm_id *id = new_id(clients, RDMA_PS_TCP),
+			  *mapped = new_id(clients, RDMA_PS_TCP);
 
 	assert_refused(rdma_bind_addr(id, at(LOOPBACK, 80)), EACCES, "CAP_NET_BIND_SERVICE");
 	assert_refused(rdma_resolve_addr(id, NULL, at("203.0.113.1", 9), WAIT_MS), ENETUNREACH,
 		       "203.0.113.1:9");
+	assert_refused(rdma_resolve_addr(mapped, NULL, at("::ffff:192.0.2.2", 9), WAIT_MS),
+		       EADDRNOTAVAIL, "as AF_INET");
+	drop(mapped);
 	assert_false(rdma_resolve_addr(id, NULL, at("192.0.2.2", 9), WAIT_MS));
 	await(clients, RDMA_CM_EVENT_ADDR_RESOLVED);
 	drop(id);
