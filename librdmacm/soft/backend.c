@@ -208,6 +208,9 @@ static int choose_source(const union address *destination, union address *source
 			address_is_loopback(destination) ? address_loopback(family) : *destination;
 		return 0;
 	}
+	/* Unlike the kernel, a group that has no route to a port is still of use. */
+	if (!address_route_source(destination, source) && has_gid(source))
+		return 0;
 	cm_lock();
 	found = soft_first_address(family, source);
 	cm_unlock();

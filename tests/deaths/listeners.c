@@ -202,6 +202,25 @@ static void listener_outlives_its_link(void)
 	connect_to(at(FAR, PORT));
 }
 
+static void assert_group_source(const char *group, const char *source)
+{
+	struct rdma_cm_id *id = new_id(NULL, RDMA_PS_UDP);
+	union address wanted = address_from(at(source, 0)), found;
+
+	MUST(!rdma_resolve_addr(id, NULL, at(group, 0), WAIT_MS));
+	found = address_from(rdma_get_local_addr(id));
+	MUST(address_same_host(&found, &wanted));
+	drop(id);
+}
+
+static void group_takes_its_route(void)
+{
+	shell("ip link add eth1 type veth peer name eth2; ip link set eth1 up; ip link set eth2 up;"
+	      "ip address add 203.0.113.1/24 dev eth1; ip route add 239.1.0.0/16 dev eth1");
+	assert_group_source("239.1.2.3", "203.0.113.1");
+	assert_group_source("239.2.2.3", NEAR);
+}
+
 static void request_and_withdraw(void)
 {
 	ready();
@@ -245,6 +264,7 @@ const struct test_case listener_cases[] = {
 	TEST_CASE(request_has_the_kernels_values),
 	TEST_CASE(link_local_has_a_scope),
 	TEST_CASE(listener_outlives_its_link),
+	TEST_CASE(group_takes_its_route),
 	TEST_CASE(withdrawals_keep_their_order),
 	{ 0 },
 };
