@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The state machine. Times, retry counts and statuses are those of Linux's connection manager. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
@@ -140,6 +141,16 @@ static void set_state(struct connection *connection, enum connection_state state
 		timer_set(&connection->timer, to_ms(connection->request.ack_timeout));
 }
 
+/* Any event ends an orphan. Its timer frees it, since a link may still be using its peer. */
+static void report(struct connection *connection, enum rdma_cm_event_type type, int status,
+		   const struct mad *message, const char *cause)
+{
+	if (connection->orphaned)
+		timer_set(&connection->timer, 0);
+	else
+		handshake_report(connection, type, status, message, cause);
+}
+
 /* Sends the message that the state awaits an answer to. */
 static void send_awaited(struct connection *connection, bool droppable)
 {
@@ -171,7 +182,7 @@ static void on_timeout(struct timer *timer)
 
 	if (connection->state == TIMEWAIT) {
 		set_state(connection, CLOSED);
-		handshake_report(connection, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0, NULL, NULL);
+		report(connection, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0, NULL, NULL);
 	} else if (connection->peer && connection->waited_ms < connection->peer->wait_ms) {
 		connection->waited_ms += connection->timeout_ms;
 		send_awaited(connection, true);
@@ -180,10 +191,10 @@ static void on_timeout(struct timer *timer)
 		send_awaited(connection, true);
 	} else if (connection->state == DREQ_SENT) {
 		set_state(connection, TIMEWAIT);
-		handshake_report(connection, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, NULL, NULL);
+		report(connection, RDMA_CM_EVENT_DISCONNECTED, -ETIMEDOUT, NULL, NULL);
 	} else {
 		set_state(connection, CLOSED);
-		handshake_report(connection, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL, NULL);
+		report(connection, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL, NULL);
 	}
 }
 
@@ -293,7 +304,7 @@ int handshake_assume_established(struct connection *connection)
 	if (connection->state != REP_SENT)
 		return connection->state == ESTABLISHED ? -EISCONN : -EINVAL;
 	set_state(connection, ESTABLISHED);
-	handshake_report(connection, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, NULL);
+	report(connection, RDMA_CM_EVENT_ESTABLISHED, 0, NULL, NULL);
 	return 0;
 }
 
@@ -308,12 +319,46 @@ void handshake_disconnect(struct connection *connection)
 	}
 }
 
+static void on_orphan_timeout(struct timer *timer)
+{
+	struct connection *orphan = container_of(timer, struct connection, timer);
+
+	if (orphan->state == DREQ_SENT) {
+		on_timeout(timer);
+	} else {
+		handshake_destroy(orphan);
+		free(orphan);
+	}
+}
+
+/*
+ * A kernel would not repeat the DREQ of an id that has gone. But a kernel always receives, and a
+ * process that is busy or stopped loses what its socket has no room for.
+ */
+static void leave_orphan(const struct connection *connection)
+{
+	struct connection *orphan = malloc(sizeof(*orphan));
+
+	if (!orphan)
+		return;
+	*orphan = *connection;
+	orphan->orphaned = true;
+	orphan->local_id_node = orphan->remote_id_node = orphan->remote_qpn_node =
+		(struct hash_node){ 0 };
+	orphan->timer = (struct timer){ LIST_INIT(orphan->timer.node), 0, on_orphan_timeout };
+	list_append(&orphan->peer->connections, &orphan->node);
+	hash_add(&orphan->peer->by_local_id, &orphan->local_id_node, orphan->local_comm_id);
+	timer_set(&orphan->timer, orphan->timeout_ms);
+}
+
 void handshake_destroy(struct connection *connection)
 {
 	struct peer *peer = connection->peer;
 
 	/* At most one of these suits the state. */
 	handshake_disconnect(connection);
+	if (connection->state == DREQ_SENT && peer && peer->link->lossy)
+		leave_orphan(connection);
 	handshake_reject(connection,
 			 connection->state == REQ_SENT ? REJ_TIMEOUT : REJ_CONSUMER_DEFINED, NULL,
 			 0);
@@ -396,7 +441,7 @@ static void on_rep(struct connection *connection, const struct mad *reply)
 		hash_add(&connection->peer->by_remote_qpn, &connection->remote_qpn_node,
 			 reply_qpn(connection));
 		set_state(connection, REP_RECEIVED);
-		handshake_report(connection, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, reply, NULL);
+		report(connection, RDMA_CM_EVENT_CONNECT_RESPONSE, 0, reply, NULL);
 	} else if (connection->state == REP_RECEIVED) {
 		send_mra(connection, RESPONSE_TO_REP);
 	} else if (connection->state == ESTABLISHED || connection->state == DREQ_SENT) {
@@ -422,7 +467,7 @@ static void on_rej(struct connection *connection, const struct mad *rej, const c
 	if (connection->state == CLOSED || connection->state > DREQ_SENT)
 		return;
 	set_state(connection, CLOSED);
-	handshake_report(connection, RDMA_CM_EVENT_REJECTED, rej->status, rej, cause);
+	report(connection, RDMA_CM_EVENT_REJECTED, rej->status, rej, cause);
 }
 
 static void on_sidr_rep(struct connection *connection, const struct mad *reply, const char *cause)
@@ -430,9 +475,8 @@ static void on_sidr_rep(struct connection *connection, const struct mad *reply, 
 	if (connection->state != REQ_SENT)
 		return;
 	set_state(connection, CLOSED);
-	handshake_report(connection,
-			 reply->status ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_ESTABLISHED,
-			 reply->status, reply, cause);
+	report(connection, reply->status ? RDMA_CM_EVENT_UNREACHABLE : RDMA_CM_EVENT_ESTABLISHED,
+	       reply->status, reply, cause);
 }
 
 static void on_dreq(struct connection *connection, const struct mad *dreq)
@@ -447,7 +491,7 @@ static void on_dreq(struct connection *connection, const struct mad *dreq)
 		/* The program sends the DREP, by disconnecting in its turn. */
 		connection->transaction = dreq->transaction;
 		set_state(connection, DREQ_RECEIVED);
-		handshake_report(connection, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, NULL);
+		report(connection, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, NULL);
 	}
 }
 
@@ -459,7 +503,7 @@ static void on_drep(struct connection *connection)
 		return;
 	set_state(connection, TIMEWAIT);
 	if (state == DREQ_SENT)
-		handshake_report(connection, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, NULL);
+		report(connection, RDMA_CM_EVENT_DISCONNECTED, 0, NULL, NULL);
 }
 
 static struct connection *find_connection(struct peer *peer, const struct mad *message)
@@ -555,7 +599,7 @@ void handshake_end_request(struct connection *connection, int error, const char 
 {
 	if (error) {
 		set_state(connection, CLOSED);
-		handshake_report(connection, RDMA_CM_EVENT_UNREACHABLE, error, NULL, cause);
+		report(connection, RDMA_CM_EVENT_UNREACHABLE, error, NULL, cause);
 	} else if (is_sidr(connection)) {
 		on_sidr_rep(connection,
 			    &(struct mad){ .kind = MAD_SIDR_REP, .status = SIDR_UNSUPPORTED },

@@ -47,6 +47,7 @@ static inline bool service_matches(const struct service *service, const union ad
 }
 
 struct link_ops {
+	bool lossy; /* it may lose even a MAD that is not droppable */
 	/* Lets requests for @service in, until unlisten(). A wildcard has no @port. */
 	int (*listen)(struct soft_port *port, const struct service *service, void **listener);
 	void (*unlisten)(void *listener);

@@ -61,11 +61,13 @@ static uint64_t chase_requests(struct prober *prober, uint64_t now, bool is_roun
 	unsigned int repeats = 0;
 
 	list_for_each(connection, &prober->peer->connections, node) {
-		struct soft_id *soft = container_of(connection, struct soft_id, connection);
-		bool unheard = prober->heard_at < soft->connected_at;
+		struct soft_id *soft;
+		bool unheard;
 
 		if (connection->state != REQ_SENT)
 			continue;
+		soft = container_of(connection, struct soft_id, connection);
+		unheard = prober->heard_at < soft->connected_at;
 		waiting = true;
 		eager |= soft->refused || (unheard && !is_older(soft, now, EAGER_MS));
 		ask |= !soft->refused && (unheard || is_round);
@@ -113,6 +115,14 @@ static void run_within(struct prober *prober, uint64_t ms)
 
 void prober_note_request(struct prober *prober)
 {
+	const struct connection *connection;
+
+	list_for_each(connection, &prober->peer->connections, node)
+		if (!connection->orphaned)
+			break;
+	/* What orphans have heard is no sign that the host is still there. */
+	if (!connection)
+		prober->heard_at = 0;
 	run_within(prober, EAGER_INTERVAL_MS);
 }
 

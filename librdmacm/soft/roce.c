@@ -375,6 +375,7 @@ static void roce_after_fork(void)
 }
 
 const struct link_ops roce_link = {
+	.lossy = true,
 	.listen = roce_listen,
 	.unlisten = roce_unlisten,
 	.connect = roce_connect,

@@ -155,6 +155,42 @@ static void probes_are_few(void)
 	MUST(!tap_next(open_tap(), 1600, mad));
 }
 
+/* A peer that is stopped loses it too, once its socket is full. */
+static void dreq_outlives_its_id(void)
+{
+	struct rdma_cm_id *id;
+	uint8_t bytes[MAD_SIZE];
+	struct mad message;
+	int tap;
+
+	start_on(2, serve);
+	id = connect_to(at(FAR, PORT));
+	shell("nft 'add table ip t; add chain ip t o { type filter hook output priority 0; };"
+	      "add rule ip t o udp dport 4791 drop'");
+	drop(id);
+	tap = open_tap();
+	shell("nft delete table ip t");
+	for (double end = seconds_now() + 30;;) {
+		MUST(seconds_now() < end && tap_next(tap, WAIT_MS, bytes));
+		if (mad_decode(bytes, &message) && message.kind == MAD_DREP)
+			break;
+	}
+	MUST(!is_readable(channel->fd, 0));
+}
+
+static void reconnects_to_a_vanished_host(void)
+{
+	struct rdma_cm_id *id;
+
+	start_on(2, serve);
+	id = connect_to(at(FAR, PORT));
+	shell("far ip address flush dev eth0; ip neighbour flush dev eth0;"
+	      "sysctl -qw net.ipv4.neigh.eth0.retrans_time_ms=200");
+	drop(id);
+	request(at(FAR, PORT), RDMA_PS_TCP);
+	await_failure(RDMA_CM_EVENT_UNREACHABLE, -EHOSTUNREACH, "no host answers");
+}
+
 /* The QP's eight attempts take half a second. */
 static struct rdma_cm_id *write_to_stopped(pid_t server)
 {
@@ -227,6 +263,8 @@ const struct test_case death_cases[] = {
 	TEST_CASE(killed_before_its_rtu),
 	TEST_CASE(stopped_is_not_dead),
 	TEST_CASE(probes_are_few),
+	TEST_CASE(dreq_outlives_its_id),
+	TEST_CASE(reconnects_to_a_vanished_host),
 	TEST_CASE(waits_for_the_stopped_only),
 	TEST_CASE(waits_for_a_time),
 	{ 0 },
