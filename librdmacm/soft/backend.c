@@ -2,6 +2,7 @@
 /* The back end for the provider "soft": ids, their addresses and routes, and multicast. */
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <stdatomic.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -126,18 +127,23 @@ static int attach_port(struct soft_id *soft, const union address *address)
 	return error;
 }
 
-/* Leaves a reason. */
-static int check_route(const struct soft_id *soft, const union address *remote)
+static bool is_first_address(const struct soft_id *soft)
 {
 	union ibv_gid local = address_to_gid(&soft->local.address),
 		      own = port_id_address(soft->port->id);
 
-	if (soft->port->infiniband && memcmp(local.raw, own.raw, sizeof(own.raw)) != 0)
+	return !memcmp(local.raw, own.raw, sizeof(own.raw));
+}
+
+/* Leaves a reason. */
+static int check_route(const struct soft_id *soft, const union address *remote)
+{
+	if (soft->port && soft->port->infiniband && !is_first_address(soft))
 		return cm_fail(EADDRNOTAVAIL,
 			       "%s reaches only this host: an InfiniBand port has one address, the "
 			       "host's first of IPv4",
 			       address_text(&soft->local.address).text);
-	if (!has_gid(&soft->local.address))
+	if (!soft->port || !has_gid(&soft->local.address))
 		return cm_fail(
 			EADDRNOTAVAIL,
 			"%s reaches only this host: the port's GID table has no entry for it",
@@ -401,6 +407,18 @@ static int soft_set_option(struct cm_id *id, int level, int name, const void *va
 	return error;
 }
 
+/* Not even a rejection can go back, so the requester only times out. Its listener has to tell. */
+static int check_route_back(const struct soft_id *soft)
+{
+	static atomic_flag said = ATOMIC_FLAG_INIT;
+	int error = check_route(soft, &soft->remote);
+
+	if ((error == -EADDRNOTAVAIL || error == -ENETUNREACH) && !atomic_flag_test_and_set(&said))
+		anyverbs_log_unasked("librdmacm: a request from %s cannot be answered: %s",
+				     address_text(&soft->remote).text, anyverbs_last_error());
+	return error;
+}
+
 /*
  * Both addresses of a request come from the peer. The local one must be a port's, and so must the
  * remote one, unless the RoCE link has checked it against the packet.
@@ -410,13 +428,13 @@ static int attach_request(struct soft_id *soft)
 	int error = attach_port(soft, &soft->local.address);
 	bool over_roce;
 
-	if (error || is_on_this_host(&soft->remote))
+	if ((error && error != -EADDRNOTAVAIL) || is_on_this_host(&soft->remote))
 		return error;
 	cm_lock();
 	over_roce = soft->connection.peer && soft->connection.peer->link == &roce_link;
 	cm_unlock();
 	soft->other_host = true;
-	return over_roce ? check_route(soft, &soft->remote) : -EADDRNOTAVAIL;
+	return over_roce ? check_route_back(soft) : -EADDRNOTAVAIL;
 }
 
 /*

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Which listener a request from another host finds, and what it hears if there is none. */
+#include <fcntl.h>
 #include <net/if.h>
 #include <sys/mman.h>
 
@@ -83,6 +84,28 @@ static void port_is_held(void)
 	MUST(strstr(text, "only this host can connect") && strstr(text, "4791 is held"));
 	MUST(!rdma_resolve_addr(new_id(channel, RDMA_PS_TCP), NULL, at(FAR, PORT), WAIT_MS));
 	await_failure(RDMA_CM_EVENT_ADDR_ERROR, -EADDRINUSE, "4791 is held");
+}
+
+static void request_second_address(void)
+{
+	request(at("198.51.100.11", PORT), RDMA_PS_TCP);
+	ready();
+}
+
+/* No rejection can leave from an address that has no GID, so only the listener can tell. */
+static void request_cannot_be_answered(void)
+{
+	int log = memfd_create("log", 0), saved = dup(2);
+	struct rdma_cm_event *event;
+	char text[512] = "";
+
+	shell("ip route add local 198.51.100.11 dev eth0");
+	listen_at(at("0.0.0.0", PORT));
+	start_on(2, request_second_address);
+	MUST(!fcntl(channel->fd, F_SETFL, O_NONBLOCK) && is_readable(channel->fd, WAIT_MS));
+	MUST(dup2(log, 2) == 2 && rdma_get_cm_event(channel, &event));
+	MUST(dup2(saved, 2) == 2 && pread(log, text, sizeof(text) - 1, 0) > 0);
+	MUST(strstr(text, "request from " FAR) && strstr(text, "198.51.100.11:7000 reaches only"));
 }
 
 static int count_mads(int tap, enum mad_kind kind, struct mad *last)
@@ -260,6 +283,7 @@ const struct test_case listener_cases[] = {
 	TEST_CASE(address_is_unreachable),
 	TEST_CASE(listener_is_local),
 	TEST_CASE(port_is_held),
+	TEST_CASE(request_cannot_be_answered),
 	TEST_CASE(one_process_answers),
 	TEST_CASE(request_has_the_kernels_values),
 	TEST_CASE(link_local_has_a_scope),
