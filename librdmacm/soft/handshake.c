@@ -10,6 +10,8 @@
 #define RESPONSE_TIMEOUT 20    /* 4 seconds */
 #define MRA_SERVICE_TIMEOUT 24 /* a minute, which an MRA asks for */
 #define CM_RETRIES 15
+/* Time to read what has queued up, and for a requester of ours to ask twice more. */
+#define KEEP_LAST_WORD_MS 2000
 
 static uint64_t to_ms(unsigned int exponent)
 {
@@ -19,6 +21,12 @@ static uint64_t to_ms(unsigned int exponent)
 static bool is_sidr(const struct connection *connection)
 {
 	return connection->request.kind == MAD_SIDR_REQ;
+}
+
+/* It has answered its request with a REJ or a SIDR_REP, which nothing acknowledges. */
+static bool has_had_last_word(const struct connection *connection)
+{
+	return connection->reply.kind && connection->reply.kind != MAD_REP;
 }
 
 static uint32_t reply_qpn(const struct connection *connection)
@@ -332,13 +340,18 @@ static void on_orphan_timeout(struct timer *timer)
 }
 
 /*
- * A kernel would not repeat the DREQ of an id that has gone. But a kernel always receives, and a
- * process that is busy or stopped loses what its socket has no room for.
+ * A kernel says nothing more for an id that has gone. But a kernel always receives. A process that
+ * is busy or stopped loses a DREQ that its socket has no room for, and reads a request's duplicates
+ * after its program has answered the first.
  */
-static void leave_orphan(const struct connection *connection)
+static void leave_orphan(const struct connection *connection, uint64_t delay_ms)
 {
-	struct connection *orphan = malloc(sizeof(*orphan));
+	struct peer *peer = connection->peer;
+	struct connection *orphan;
 
+	if (!peer || !peer->link->lossy || connection->orphaned)
+		return;
+	orphan = malloc(sizeof(*orphan));
 	if (!orphan)
 		return;
 	*orphan = *connection;
@@ -346,9 +359,11 @@ static void leave_orphan(const struct connection *connection)
 	orphan->local_id_node = orphan->remote_id_node = orphan->remote_qpn_node =
 		(struct hash_node){ 0 };
 	orphan->timer = (struct timer){ LIST_INIT(orphan->timer.node), 0, on_orphan_timeout };
-	list_append(&orphan->peer->connections, &orphan->node);
-	hash_add(&orphan->peer->by_local_id, &orphan->local_id_node, orphan->local_comm_id);
-	timer_set(&orphan->timer, orphan->timeout_ms);
+	list_append(&peer->connections, &orphan->node);
+	hash_add(&peer->by_local_id, &orphan->local_id_node, orphan->local_comm_id);
+	if (orphan->passive)
+		hash_add(&peer->by_remote_id, &orphan->remote_id_node, orphan->remote_comm_id);
+	timer_set(&orphan->timer, delay_ms);
 }
 
 void handshake_destroy(struct connection *connection)
@@ -357,8 +372,10 @@ void handshake_destroy(struct connection *connection)
 
 	/* At most one of these suits the state. */
 	handshake_disconnect(connection);
-	if (connection->state == DREQ_SENT && peer && peer->link->lossy)
-		leave_orphan(connection);
+	if (connection->state == DREQ_SENT)
+		leave_orphan(connection, connection->timeout_ms);
+	else if (has_had_last_word(connection))
+		leave_orphan(connection, KEEP_LAST_WORD_MS);
 	handshake_reject(connection,
 			 connection->state == REQ_SENT ? REJ_TIMEOUT : REJ_CONSUMER_DEFINED, NULL,
 			 0);
@@ -374,8 +391,7 @@ static void on_duplicate_req(struct connection *connection)
 {
 	if (connection->state == REQ_RECEIVED && !is_sidr(connection))
 		send_mra(connection, RESPONSE_TO_REQ);
-	else if (connection->state == REP_SENT ||
-		 (connection->reply.kind && connection->reply.kind != MAD_REP))
+	else if (connection->state == REP_SENT || has_had_last_word(connection))
 		send_mad(connection, &connection->reply, true);
 }
 

@@ -33,7 +33,7 @@ struct connection {
 	struct timer timer;
 	enum connection_state state;
 	bool passive;
-	bool orphaned; /* it is part of no id, and only waits for a DREP */
+	bool orphaned; /* it is part of no id, and only repeats its last message */
 	uint32_t local_comm_id;
 	uint32_t remote_comm_id;
 	uint64_t transaction;

@@ -166,14 +166,6 @@ static void roce_send(struct peer *peer, const uint8_t mad[MAD_SIZE], bool dropp
 		gsi_send(host->gsi, host->ah, mad);
 }
 
-/* The id that this process has made for @request, or NULL. */
-static struct soft_id *find_passive_id(const struct mad *request, struct roce_peer *host)
-{
-	struct connection *connection = handshake_find_passive(&host->peer, request->local_comm_id);
-
-	return connection ? container_of(connection, struct soft_id, connection) : NULL;
-}
-
 static void release_answers(struct timer *timer)
 {
 	port_space_release(&answers);
@@ -217,6 +209,7 @@ static void roce_receive_request(const struct mad *request, struct roce_peer *ho
 {
 	const struct roce_listener *listener;
 	union address source, destination;
+	struct connection *connection;
 	struct soft_id *soft;
 
 	/* The addresses in its private data must be those of the packet. */
@@ -228,15 +221,18 @@ static void roce_receive_request(const struct mad *request, struct roce_peer *ho
 		if (service_matches(&listener->service, &host->local))
 			break;
 	}
-	if (!listener && !find_passive_id(request, host)) {
+	if (!listener && !handshake_find_passive(&host->peer, request->local_comm_id)) {
 		if (!port_space_request_has_owner(request->service_id >> 16, &destination,
 						  &host->remote, request->local_comm_id))
 			refuse_request(host, request, &destination);
 		return;
 	}
 	handshake_receive(&host->peer, mad);
-	soft = find_passive_id(request, host);
-	if (soft && soft->connection.state == REQ_RECEIVED && !soft->bind_lock.count)
+	connection = handshake_find_passive(&host->peer, request->local_comm_id);
+	if (!connection || connection->state != REQ_RECEIVED)
+		return;
+	soft = container_of(connection, struct soft_id, connection);
+	if (!soft->bind_lock.count)
 		port_space_lock_request(&soft->bind_lock, &host->remote, request->local_comm_id);
 }
 

@@ -61,7 +61,9 @@ static void lossy_release(struct peer *peer)
 {
 }
 
-static const struct link_ops lossy = { .send = lossy_send, .release = lossy_release };
+static const struct link_ops lossy = { .lossy = true,
+				       .send = lossy_send,
+				       .release = lossy_release };
 
 bool handshake_mad_is_lost(void)
 {
@@ -208,6 +210,24 @@ static void lost_answers_are_given_again(void **state)
 	}
 }
 
+static void a_request_comes_once_though_its_id_goes(void **state)
+{
+	for (int lookup = 0; lookup < 2; lookup++) {
+		request(lookup ? MAD_SIDR_REQ : MAD_REQ, 0, 0);
+		RUN_UNTIL(requests);
+		loss_percent = 100;
+		assert_false(
+			handshake_reject(&sides[SERVER].connection, REJ_CONSUMER_DEFINED, "x", 1));
+		handshake_destroy(&sides[SERVER].connection);
+		loss_percent = 0;
+		handshake_repeat_request(&sides[CLIENT].connection);
+		simulate_until_idle();
+		assert_int_equal(requests, 1);
+		assert_int_equal(sides[CLIENT].status, lookup ? SIDR_REJECT : REJ_CONSUMER_DEFINED);
+		assert_true(list_empty(&sides[SERVER].peer.connections));
+	}
+}
+
 static void silence_ends_in_a_timeout(void **state)
 {
 	request(MAD_REQ, 100, 0);
@@ -269,7 +289,10 @@ static void nonsense_is_survived(void **state)
 			assert_in_range(sides[i].events[RDMA_CM_EVENT_DISCONNECTED], 0, 1);
 			handshake_destroy(&sides[i].connection);
 		}
-		assert_true(list_empty(&timers));
+		for (int steps = 0; simulate_step(); steps++)
+			assert_true(steps < 1000);
+		for (int i = 0; i < 2; i++)
+			assert_true(list_empty(&sides[i].peer.connections));
 	}
 }
 
@@ -323,6 +346,7 @@ int main(void)
 		cmocka_unit_test(a_wait_comes_before_the_retries),
 		cmocka_unit_test(each_event_comes_once_despite_loss),
 		cmocka_unit_test(lost_answers_are_given_again),
+		cmocka_unit_test(a_request_comes_once_though_its_id_goes),
 		cmocka_unit_test(silence_ends_in_a_timeout),
 		cmocka_unit_test(a_slow_program_is_given_time),
 		cmocka_unit_test(nonsense_is_survived),
