@@ -143,9 +143,10 @@ static void refuse_request(struct prober *prober, struct soft_id *soft, const st
 	}
 	soft->waited_ms = AWAIT_LISTENER_MS;
 	if (probe->answer == PROBE_HOST_UNREACHABLE)
-		handshake_end_request(&soft->connection, -EHOSTUNREACH,
-				      "no host answers at that address, or a router or a firewall "
-				      "refuses the way there (ICMP destination unreachable)");
+		handshake_end_request(
+			&soft->connection, -EHOSTUNREACH,
+			"no host answers at that address, or a router or a firewall "
+			"refuses the way there (ICMP destination unreachable, or time exceeded)");
 	else if (probe->answer == PROBE_PORT_UNREACHABLE)
 		handshake_end_request(&soft->connection, 0,
 				      "nobody listens on that host: its UDP port 4791 is closed "
