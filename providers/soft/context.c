@@ -101,6 +101,15 @@ static void close_links_from(struct hca *hca, int first)
 	}
 }
 
+static void gids_changed(struct hca *hca)
+{
+	struct link *link;
+
+	for_each_link(link, hca)
+		if (link->ops->gids_changed)
+			link->ops->gids_changed(link);
+}
+
 /* As a card does after a fatal error: whoever waits for a completion or an event gets one. */
 static void fail_lost_context(struct hca *hca)
 {
@@ -313,6 +322,7 @@ static int open_parts(struct context *context, const struct profile *profile)
 	int error = placement_init(&context->placement, &hca->lanes);
 
 	error = error ?: context->checker_ops->open(context);
+	hca->gids_changed = gids_changed;
 	error = error ?: hca_open(hca, profile) ?: ports_open(hca) ?: capture_open(hca);
 	error = error ?: faults_open(&context->faults) ?: counters_open(context);
 	for (int i = 0; i < HCA_MAX_LINKS && !error; i++)

@@ -40,6 +40,8 @@ struct link_ops {
 	int (*address_group)(struct link *link, const struct path *path, bool joined);
 	/* [O] Under the QP's lane: the first link has sent this to a group's local members. */
 	void (*send_to_group)(struct link *link, struct qp *qp, const struct send_wqe *wqe);
+	/* [O] A port's GID table has changed. */
+	void (*gids_changed)(struct link *link);
 	/*
 	 * [O] Whether a process is copying to or from our memory by itself, with @rkey or, if that
 	 * is 0, through the QP @qp_num. Its right to do so has been withdrawn.

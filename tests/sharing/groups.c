@@ -211,6 +211,39 @@ static void test_family(const struct family *family)
 	MUST(!is_port_open());
 }
 
+static void await_joined(const char *interface, const char *group)
+{
+	double limit = seconds_now() + 30;
+
+	while (!is_joined(interface, group))
+		MUST(seconds_now() < limit && !usleep(10000));
+}
+
+/* The member is on the second link, whose addresses then come back on a new one. */
+static void test_new_interface(const char *host2)
+{
+	static struct member member, sender;
+	char command[512];
+
+	enter(1);
+	join(&member, "203.0.113.2", "239.4.5.6");
+	enter(0);
+	snprintf(command, sizeof(command),
+		 "ip link delete eth1 && ip link add eth2 up type veth peer name eth2 netns %s && "
+		 "ip address add 203.0.113.1/24 dev eth2",
+		 host2);
+	MUST(!system(command));
+	enter(1);
+	MUST(!system("ip link set eth2 up && ip address add 203.0.113.2/24 dev eth2"));
+	await_joined("eth2", "239.4.5.6");
+	enter(0);
+	MUST(!system("until ip link show eth2 | grep -q 'state UP'; do sleep 0.01; done"));
+	setenv("ANYVERBS_NET", "listen", 1);
+	make_qp(&sender, MUST(setup_open("soft0")), 0);
+	send_number(&sender, ah_from(&sender, "203.0.113.1", "239.4.5.6"), 7);
+	expect_next(&member, 7);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct family families[] = {
@@ -225,5 +258,6 @@ int main(int argc, char **argv)
 	hosts[1] = open(argv[1], O_RDONLY);
 	test_family(&families[0]);
 	test_family(&families[1]);
+	test_new_interface(argv[1]);
 	return 0;
 }

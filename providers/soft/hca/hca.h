@@ -39,8 +39,9 @@ struct hca {
 	struct key_table *keys;
 	struct srq_table *xrc_srqs; /* NULL until there is one */
 	struct link *links[HCA_MAX_LINKS];
-	struct faults *faults;	 /* NULL unless one is in force or waiting */
-	struct capture *capture; /* NULL unless there is a file */
+	void (*gids_changed)(struct hca *hca); /* tells the links, with all lanes locked */
+	struct faults *faults;		       /* NULL unless one is in force or waiting */
+	struct capture *capture;	       /* NULL unless there is a file */
 	/* NULL unless checking is on. It calls responder_receive(), and so sees every request. */
 	uint32_t (*checked_receive)(struct responder *responder, const struct packet *packet,
 				    uint32_t source, void *payload);

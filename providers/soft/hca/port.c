@@ -312,8 +312,11 @@ static void netlink_ready(struct lane *lane, struct watch *watch)
 	read_notifications(port);
 	if (getifaddrs(&entries))
 		return;
-	if (update_gids(port, entries) > 0 && !port_is_infiniband(port))
-		raise_port_event(port, IBV_EVENT_GID_CHANGE);
+	if (update_gids(port, entries) > 0) {
+		port->hca->gids_changed(port->hca);
+		if (!port_is_infiniband(port))
+			raise_port_event(port, IBV_EVENT_GID_CHANGE);
+	}
 	if (port->ifindex)
 		port->ifindex = port->gids[0].ifindex;
 	set_down(port, &port->no_carrier, port->ifindex && !is_link_up(entries, port->ifindex));

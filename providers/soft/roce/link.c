@@ -284,6 +284,7 @@ const struct link_ops roce_link_ops = {
 	.reaches = roce_reaches,
 	.open_path = roce_open_path,
 	.listen = roce_listen,
+	.gids_changed = roce_rejoin_groups,
 	.attach_mcast = roce_attach_mcast,
 	.detach_mcast = roce_detach_mcast,
 	.address_group = roce_address_group,

@@ -14,11 +14,13 @@
 struct roce_group {
 	struct list member;
 	struct roce *roce;
+	const struct port *port;
 	union ibv_gid mgid;
 	union ibv_gid address; /* on the network */
 	struct membership {
 		struct roce_group *group;
-		uint32_t ifindex;
+		const struct gid_entry *source; /* a slot of the port's */
+		uint32_t ifindex;		/* where that address was last seen */
 		struct watch socket; /* none unless QPs are attached and the context listens */
 	} memberships[MAX_GROUP_INTERFACES];
 	uint32_t membership_count;
@@ -131,7 +133,8 @@ static int group_open(struct roce_group *group)
 	int error = 0;
 
 	for (uint32_t i = 0; i < group->membership_count && group->qp_count && !error; i++)
-		if (group->memberships[i].socket.fd < 0)
+		if (group->memberships[i].socket.fd < 0 &&
+		    !gid_entry_is_empty(group->memberships[i].source))
 			error = membership_open(&group->memberships[i]);
 	return error;
 }
@@ -188,6 +191,7 @@ static struct roce_group *group_get(struct roce *roce, const struct port *port,
 	if (!group)
 		return NULL;
 	group->roce = roce;
+	group->port = port;
 	group->mgid = *mgid;
 	group->address = port_is_infiniband(port) ? infiniband_group_address(mgid) : *mgid;
 	list_append(&roce->multicast.groups, &group->member);
@@ -195,30 +199,37 @@ static struct roce_group *group_get(struct roce *roce, const struct port *port,
 }
 
 /* Returns false if there is no room. */
-static bool group_add_interface(struct roce_group *group, uint32_t ifindex)
+static bool group_add_interface(struct roce_group *group, const struct gid_entry *source)
 {
 	for (uint32_t i = 0; i < group->membership_count; i++)
-		if (group->memberships[i].ifindex == ifindex)
+		if (group->memberships[i].ifindex == source->ifindex)
 			return true;
 	if (group->membership_count == MAX_GROUP_INTERFACES)
 		return false;
 	group->memberships[group->membership_count++] =
-		(struct membership){ .group = group, .ifindex = ifindex, .socket.fd = -1 };
+		(struct membership){ group, source, source->ifindex, .socket.fd = -1 };
 	return true;
+}
+
+/* For a group that librdmacm has not joined. */
+static void group_add_default_interface(struct roce_group *group)
+{
+	const struct gid_entry *source = default_source(group->port, &group->mgid);
+
+	if (!group->membership_count && source)
+		group_add_interface(group, source);
 }
 
 /* The first link has checked the limits. */
 int roce_attach_mcast(struct link *link, struct qp *qp, const union ibv_gid *mgid)
 {
 	const struct port *port = hca_port(link->hca, qp->path.port_num ?: 1);
-	const struct gid_entry *source = default_source(port, mgid);
 	struct roce *roce = to_roce(link);
 	struct roce_group *group = group_get(roce, port, mgid);
 
 	if (!group)
 		return anyverbs_fail(ENOMEM, "no memory for a multicast group");
-	if (!group->membership_count && source)
-		group_add_interface(group, source->ifindex);
+	group_add_default_interface(group);
 	group->qps[group->qp_count++] = qp;
 	if (roce->port.table)
 		return group_open(group);
@@ -265,7 +276,7 @@ int roce_address_group(struct link *link, const struct path *path, bool joined)
 	group = group_get(roce, port, &path->dgid);
 	if (!group)
 		return anyverbs_fail(ENOMEM, "no memory for a multicast group");
-	if (!group_add_interface(group, source->ifindex))
+	if (!group_add_interface(group, source))
 		return anyverbs_fail(ENOBUFS, "a context can join a group on at most %d interfaces",
 				     MAX_GROUP_INTERFACES);
 	return roce->port.table ? group_open(group) : 0;
@@ -281,6 +292,34 @@ void roce_send_to_group(struct link *link, struct qp *qp, const struct send_wqe 
 		return;
 	roce_add_datagram(lane, qp, wqe, MULTICAST_QP_NUM);
 	tx_flush(lane);
+}
+
+/* An address can move, or come back on an interface that has been made anew. */
+static void group_follow_sources(struct roce_group *group)
+{
+	uint32_t count = group->membership_count, i = 0;
+
+	while (i < count && group->memberships[i].ifindex == group->memberships[i].source->ifindex)
+		i++;
+	if (i == count)
+		return;
+	group_close(group);
+	group->membership_count = 0;
+	for (i = 0; i < count; i++)
+		group_add_interface(group, group->memberships[i].source);
+}
+
+void roce_rejoin_groups(struct link *link)
+{
+	struct roce *roce = to_roce(link);
+	struct roce_group *group;
+
+	list_for_each(group, &roce->multicast.groups, member) {
+		group_follow_sources(group);
+		group_add_default_interface(group);
+	}
+	if (roce->port.table)
+		roce_groups_open(roce);
 }
 
 void roce_groups_open(struct roce *roce)

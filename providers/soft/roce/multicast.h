@@ -24,6 +24,7 @@ int roce_attach_mcast(struct link *link, struct qp *qp, const union ibv_gid *mgi
 void roce_detach_mcast(struct link *link, struct qp *qp, const union ibv_gid *mgid);
 int roce_address_group(struct link *link, const struct path *path, bool joined);
 void roce_send_to_group(struct link *link, struct qp *qp, const struct send_wqe *wqe);
+void roce_rejoin_groups(struct link *link);
 
 /* With all lanes locked: once the context has its share of the port, and before it loses that. */
 void roce_groups_open(struct roce *roce);
