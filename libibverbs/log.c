@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "libibverbs/call.h"
+#include "libibverbs/quiet_write.h"
 
 #define LINE_MAX_BYTES (REASON_MAX + 128)
 #define BURST 5
@@ -48,25 +49,18 @@ int find_word(const char *value, const char *const *words, size_t count)
 	return -1;
 }
 
-/* One write(), so that threads and processes do not mix their lines. */
+/* One write, so that threads and processes do not mix their lines. */
 static void emit(const char *message, const char *suffix)
 {
 	char line[LINE_MAX_BYTES + 128];
 	int length =
 		snprintf(line, sizeof(line), "anyverbs[%d]: %s%s\n", getpid(), message, suffix);
-	int cancel_state;
-	ssize_t written;
 
 	/* Names come from outside, and must not steer the terminal. */
 	for (int i = 0; i < length - 1; i++)
 		if (iscntrl((unsigned char)line[i]))
 			line[i] = '?';
-	/* The caller may hold a provider's lock. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	do
-		written = write(STDERR_FILENO, line, length);
-	while (written < 0 && errno == EINTR);
-	pthread_setcancelstate(cancel_state, NULL);
+	anyverbs_write_quietly(STDERR_FILENO, &(struct iovec){ line, length }, 1);
 }
 
 static void choose_level(void)

@@ -27,7 +27,8 @@ add_process_test(life LABELS quick sanitize tsan
 	COMMAND ${life} signals setuid chroot file-size-limit timers)
 add_process_test(threads LABELS sanitize COMMAND ${life} cancel fork main-thread-ended exit)
 add_process_test(descriptors LABELS sanitize
-	COMMAND ${life} closefrom replaced-descriptor closed-standard-descriptors)
+	COMMAND ${life} closefrom replaced-descriptor closed-standard-descriptors
+	broken-standard-error)
 add_process_test(addresses LABELS sanitize COMMAND ${life} many-addresses)
 add_process_test(between-hosts LABELS sanitize COMMAND ${here}/between-hosts ${life}
 	cancel fork setuid chroot main-thread-ended closefrom replaced-descriptor

@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -13,6 +14,7 @@
 /* The library's descriptors are below this, and the test's own from here on. */
 #define LIMIT 128
 #define DECOY_BYTES (1 << 20)
+#define FULL_LOG (1 << 30)
 
 /* What the program opens at a number of ours. It is of a kind on which our calls would succeed. */
 struct decoy {
@@ -244,4 +246,43 @@ void test_closed_standard_descriptors(void)
 	MUST(!taken);
 	work_close(&work);
 	child_kill(peer);
+}
+
+static bool is_pending(int number)
+{
+	sigset_t pending;
+
+	return !sigpending(&pending) && sigismember(&pending, number);
+}
+
+/* The checker prints its seed and a finding, and the core a warning. */
+static void cause_output(int socket, void *fd)
+{
+	sigset_t pipe_only;
+	struct end end;
+
+	MUST(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ FULL_LOG, FULL_LOG }));
+	MUST(!setenv("ANYVERBS_CHECK", "on", 1) && !setenv("ANYVERBS_LOG", "warn", 1));
+	MUST(dup2(*(int *)fd, STDERR_FILENO) >= 0);
+	end_open(&end, 4096, false);
+	MUST(ibv_dealloc_pd(end.pd) == EBUSY);
+	end_close(&end);
+
+	sigemptyset(&pipe_only);
+	sigaddset(&pipe_only, SIGPIPE);
+	pthread_sigmask(SIG_BLOCK, &pipe_only, NULL);
+	anyverbs_log_unasked("leaves no signal");
+	MUST(!is_pending(SIGPIPE) && !raise(SIGPIPE));
+	anyverbs_log_unasked("takes none of the program's");
+	MUST(is_pending(SIGPIPE));
+}
+
+void test_broken_standard_error(void)
+{
+	int ends[2], log = memfd_create("log", MFD_CLOEXEC);
+
+	MUST(signal(SIGPIPE, SIG_DFL) != SIG_ERR && signal(SIGXFSZ, SIG_DFL) != SIG_ERR);
+	MUST(!pipe(ends) && !close(ends[0]) && lseek(log, FULL_LOG, SEEK_SET) == FULL_LOG);
+	child_finish(child_start(cause_output, &ends[1]));
+	child_finish(child_start(cause_output, &log));
 }

@@ -333,6 +333,7 @@ static const struct {
 	{ "closefrom", test_closefrom, false },
 	{ "replaced-descriptor", test_replaced_descriptor, false },
 	{ "closed-standard-descriptors", test_closed_standard_descriptors, false },
+	{ "broken-standard-error", test_broken_standard_error, false },
 	{ "many-addresses", test_many_addresses, false },
 	{ "timers", test_timers, false },
 };

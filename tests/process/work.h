@@ -53,6 +53,7 @@ int library_threads(void (*visit)(const char *status, void *argument), void *arg
 void test_closefrom(void);
 void test_replaced_descriptor(void);
 void test_closed_standard_descriptors(void);
+void test_broken_standard_error(void);
 void test_many_addresses(void);
 void test_timers(void);
 

@@ -5,6 +5,7 @@
 #include "providers/soft/abi/capture_file.h"
 #include "providers/soft/capture/file.h"
 #include "providers/soft/format/icrc.h"
+#include "providers/soft/os/quiet_write.h"
 #include "util/descriptor.h"
 
 struct capture {
@@ -13,43 +14,6 @@ struct capture {
 	pthread_mutex_t lock; /* lanes share the file's offset; taken only under a lane's lock */
 	char name[];
 };
-
-/* A write past RLIMIT_FSIZE raises one of these, and so may the line that tells of it. */
-static const int write_signals[] = { SIGXFSZ, SIGPIPE };
-
-struct thread_state {
-	sigset_t mask, pending;
-	int cancel_state, error;
-};
-
-static void begin_writing(struct thread_state *saved)
-{
-	sigset_t signals;
-
-	saved->error = errno;
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved->cancel_state);
-	sigemptyset(&signals);
-	for (size_t i = 0; i < ARRAY_SIZE(write_signals); i++)
-		sigaddset(&signals, write_signals[i]);
-	pthread_sigmask(SIG_BLOCK, &signals, &saved->mask);
-	sigpending(&saved->pending);
-}
-
-/* After a failure, takes back the signals that it raised. One that was pending is the program's. */
-static void end_writing(const struct thread_state *saved, bool failed)
-{
-	for (size_t i = 0; failed && i < ARRAY_SIZE(write_signals); i++) {
-		sigset_t one;
-
-		sigemptyset(&one);
-		sigaddset(&one, write_signals[i]);
-		if (!sigismember(&saved->pending, write_signals[i]))
-			sigtimedwait(&one, NULL, &(struct timespec){ 0 });
-	}
-	pthread_sigmask(SIG_SETMASK, &saved->mask, NULL);
-	pthread_setcancelstate(saved->cancel_state, NULL);
-	errno = saved->error;
-}
 
 /*
  * Cuts off the @written bytes that begin with @first, and with them whatever others have appended,
@@ -76,7 +40,7 @@ static void append(struct capture *capture, const struct iovec *parts, int count
 {
 	static atomic_flag said = ATOMIC_FLAG_INIT;
 	int fd = fd_checked(capture->fd), error;
-	ssize_t written = writev(fd, parts, count);
+	ssize_t written = anyverbs_write_quietly(fd, parts, count);
 	size_t size = 0;
 
 	for (int i = 0; i < count; i++)
@@ -97,36 +61,34 @@ void capture_append(struct capture *capture, struct iovec headers, struct iovec 
 	uint32_t length = headers.iov_len + rest.iov_len;
 	struct pcap_record record = { .length = length, .original_length = length };
 	const struct iovec parts[] = { { &record, sizeof(record) }, headers, rest };
-	struct thread_state saved;
+	int saved = errno, cancel_state;
 	struct timespec now;
 
 	pthread_mutex_lock(&capture->lock);
 	if (!capture->ended) {
-		begin_writing(&saved);
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 		clock_gettime(CLOCK_REALTIME, &now);
 		record.seconds = now.tv_sec;
 		record.nanoseconds = now.tv_nsec;
 		append(capture, parts, ARRAY_SIZE(parts));
-		end_writing(&saved, capture->ended);
+		pthread_setcancelstate(cancel_state, NULL);
 	}
 	pthread_mutex_unlock(&capture->lock);
+	errno = saved;
 }
 
 /* Gives an empty file its header. Returns 0 or a negative errno. */
 static int begin_file(struct capture *capture)
 {
 	const struct iovec header = { (void *)&capture_header, sizeof(capture_header) };
-	struct thread_state saved;
 	int error;
 
-	begin_writing(&saved);
 	capture_lock(capture->fd, F_OFD_SETLKW, CAPTURE_IN_USE, F_RDLCK);
 	capture_lock(capture->fd, F_OFD_SETLKW, CAPTURE_EDIT, F_WRLCK);
 	error = capture_file_check(capture->fd, 1);
 	if (!error && !lseek(capture->fd, 0, SEEK_END))
 		append(capture, &header, 1);
 	capture_lock(capture->fd, F_OFD_SETLK, CAPTURE_EDIT, F_UNLCK);
-	end_writing(&saved, capture->ended);
 	return error;
 }
 

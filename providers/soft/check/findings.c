@@ -12,6 +12,7 @@
 #include "providers/soft/abi/suppressions.h"
 #include "providers/soft/check/findings.h"
 #include "providers/soft/check/stacks.h"
+#include "providers/soft/os/quiet_write.h"
 #include "providers/soft/os/setting.h"
 #include "util/text_hash.h"
 
@@ -108,7 +109,7 @@ int findings_open(struct check_setting *setting)
 	return 0;
 }
 
-/* Text for one write(), so that threads and processes do not mix their lines. */
+/* Text for one write, so that threads and processes do not mix their lines. */
 struct output {
 	FILE *stream;
 	char *text;
@@ -130,11 +131,12 @@ static void output_end(struct output *output)
 	if (fclose(output->stream))
 		output->size = 0;
 	while (done < output->size) {
-		ssize_t written = write(STDERR_FILENO, output->text + done, output->size - done);
+		const struct iovec rest = { output->text + done, output->size - done };
+		ssize_t written = anyverbs_write_quietly(STDERR_FILENO, &rest, 1);
 
-		if (written < 0 && errno != EINTR)
+		if (written < 0)
 			break;
-		done += max(written, 0);
+		done += written;
 	}
 	free(output->text);
 }
