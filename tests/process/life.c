@@ -279,6 +279,26 @@ static void test_signals(void)
 	work_close(&work);
 }
 
+/* With no poll of the target's, its service thread must refuse the request and say why. */
+static void test_small_stacks(void)
+{
+	struct connection conn, back;
+	struct end source, target;
+	pthread_attr_t attributes;
+
+	MUST(!pthread_attr_init(&attributes) &&
+	     !pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN) &&
+	     !pthread_setattr_default_np(&attributes));
+	end_open(&source, 4096, false);
+	end_open(&target, 4096, false);
+	conn = (struct connection){ .end = &source, .qp = qp_make(&source, IBV_QPT_RC, 1) };
+	back = (struct connection){ .end = &target, .qp = qp_make(&target, IBV_QPT_RC, 1) };
+	qp_connect(&source, conn.qp, back.qp->qp_num);
+	qp_connect(&target, back.qp, conn.qp->qp_num);
+	post_work(&conn, IBV_WR_RDMA_WRITE, 0, 8);
+	MUST(next_completion(&source).status == IBV_WC_REM_ACCESS_ERR);
+}
+
 /* Any system call that docs/processes.md does not list kills the process. */
 static void install_filter(void)
 {
@@ -329,6 +349,7 @@ static const struct {
 	{ "main-thread-ended", test_main_thread_ended, true },
 	{ "exit", test_exit, true },
 	{ "signals", test_signals, true },
+	{ "small-stacks", test_small_stacks, false },
 	{ "filter", test_filter, true },
 	{ "closefrom", test_closefrom, false },
 	{ "replaced-descriptor", test_replaced_descriptor, false },

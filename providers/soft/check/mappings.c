@@ -24,6 +24,7 @@
 #include "providers/soft/check/marks.h"
 #include "providers/soft/os/clock.h"
 #include "providers/soft/os/memcheck.h"
+#include "providers/soft/os/thread.h"
 #include "util/descriptor.h"
 #include "util/last_thread.h"
 
@@ -166,7 +167,6 @@ static bool ask_for(int fd, uint64_t features)
 
 static bool start_thread(void)
 {
-	sigset_t all, before;
 	int error;
 
 	/* valgrind lacks the call, and would say so at length. */
@@ -179,12 +179,9 @@ static bool start_thread(void)
 	if (stop_fd < 0)
 		return false;
 	sem_init(&started, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&thread, NULL, read_events, NULL);
+	error = thread_start(&thread, THREAD_STACK, read_events, NULL);
 	while (!error && sem_wait(&started))
 		;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	has_thread = !error;
 	return has_thread;
 }

@@ -2,13 +2,12 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
-#include <pthread.h>
-#include <signal.h>
 #include <string.h>
 
 #include <infiniband/anyverbs.h>
 
 #include "providers/soft/check/stacks.h"
+#include "providers/soft/os/thread.h"
 
 #define STRING(name) #name
 #define NAME_OF(macro) STRING(macro)
@@ -81,19 +80,9 @@ static void *describe_all(void *argument)
 void stacks_describe(const struct finding *finding, struct recorded_stacks *stacks)
 {
 	struct description description = { finding, stacks };
-	pthread_attr_t attributes;
-	sigset_t all, before;
 	pthread_t thread;
-	int error;
 
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, DESCRIBER_STACK);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(&thread, &attributes, describe_all, &description);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	pthread_attr_destroy(&attributes);
-	if (error)
+	if (thread_start(&thread, DESCRIBER_STACK, describe_all, &description))
 		describe_all(&description);
 	else
 		pthread_join(thread, NULL);

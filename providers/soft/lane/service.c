@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include <errno.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "providers/soft/lane/busy_poll.h"
+#include "providers/soft/os/thread.h"
 #include "util/descriptor.h"
 
 #define TICK MILLISECOND
@@ -245,19 +245,15 @@ int service_init(struct lane *lane)
 int service_start(struct lane *lane, _Atomic uint32_t *robust_futex)
 {
 	struct service *service = &lane->service;
-	sigset_t all, before;
 	int error;
 
 	service->robust_futex = robust_futex;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
 	service->running = true;
 	sem_init(&service->started, 0, 0);
-	error = pthread_create(&service->thread, NULL, service_main, lane);
+	error = thread_start(&service->thread, THREAD_STACK, service_main, lane);
 	/* A thread allocates as it starts, and ASan's allocator would stay locked in a fork(). */
 	while (!error && NOCANCEL(sem_wait(&service->started)))
 		;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (error)
 		service->running = false;
 	errno = error;
