@@ -3,6 +3,7 @@
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "tests/peers/peers.h"
@@ -263,6 +264,67 @@ static void regions_of_a_file_share_a_mapping(void **state)
 	in_child(write_to_many_regions, NULL);
 }
 
+/* Returns whether this process's one mapping of the file has @flag among its VmFlags. */
+static bool sealed_mapping_has(const char *flag)
+{
+	FILE *smaps = MUST(fopen("/proc/self/smaps", "re"));
+	char line[512];
+
+	while (!strstr(MUST(fgets(line, sizeof(line), smaps)), "memfd:sealed"))
+		;
+	while (!strstr(MUST(fgets(line, sizeof(line), smaps)), "VmFlags:"))
+		;
+	fclose(smaps);
+	return strstr(line, flag);
+}
+
+static void serve_sparse_file(int socket, void *fd)
+{
+	struct end end;
+
+	end_open(&end, MEMORY, false);
+	connect_over(&end, socket, 4);
+	socket_send(
+		socket,
+		&MUST(ibv_reg_mr_iova(end.pd, map_file(*(int *)fd, MEMORY), MEMORY, 0, ALL_ACCESS))
+			 ->rkey,
+		sizeof(uint32_t));
+	socket_barrier(socket);
+}
+
+/* The file fits the usual ulimit -l. The peer's directory does not, so that is mapped first. */
+static void write_with_all_locked(int socket, void *argument)
+{
+	const size_t size = 4 << 20;
+	int fd = sealed_memfd(size);
+	struct child child = child_start(serve_sparse_file, &fd);
+	struct connection conn;
+	struct rlimit limit;
+	struct stat status;
+	struct end end;
+
+	kernel_copies = 0;
+	end_open(&end, MEMORY, false);
+	conn = connect_over(&end, child.socket, 4);
+	write_until(&conn, has_copied_by_kernel);
+	socket_receive(child.socket, &conn.peer.rkey, sizeof(conn.peer.rkey));
+	conn.peer.address = 0;
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur < 2 * size)
+		print_message("nothing is locked: ulimit -l is too low\n");
+	else
+		MUST(!syscall(SYS_mlockall, MCL_FUTURE));
+	write_until(&conn, has_mapped_sealed);
+	MUST(!syscall(SYS_munlockall));
+	MUST(!fstat(fd, &status) && (size_t)status.st_blocks * 512 < size);
+	MUST(sealed_mapping_has(" dd"));
+	child_kill(child);
+}
+
+static void holes_of_a_peers_file_take_no_memory(void **state)
+{
+	in_child(write_with_all_locked, NULL);
+}
+
 int files_tests(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -273,6 +335,7 @@ int files_tests(void)
 		cmocka_unit_test(peers_file_does_not_become_standard_output),
 		cmocka_unit_test(locks_on_an_exported_buffer_are_kept),
 		cmocka_unit_test(regions_of_a_file_share_a_mapping),
+		cmocka_unit_test(holes_of_a_peers_file_take_no_memory),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

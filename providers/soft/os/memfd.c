@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include "providers/soft/os/memfd.h"
@@ -66,17 +67,35 @@ void *memfd_create_mapped(const char *name, size_t size, int *fd)
 	return memory;
 }
 
-void *memfd_map_part(int fd, uint64_t offset, size_t size, int protection)
+static bool has_lasting_range(int fd, uint64_t offset, size_t size)
 {
 	struct stat status;
 
-	if (!memfd_cannot_shrink(fd) || fstat(fd, &status) || (uint64_t)status.st_size < offset ||
-	    status.st_size - offset < size)
-		return NULL;
-	return map_unforked(fd, offset, size, protection);
+	return memfd_cannot_shrink(fd) && !fstat(fd, &status) &&
+	       (uint64_t)status.st_size >= offset && status.st_size - offset >= size;
 }
 
 void *memfd_map(int fd, size_t size, int protection)
 {
-	return memfd_map_part(fd, 0, size, protection);
+	return has_lasting_range(fd, 0, size) ? map_unforked(fd, 0, size, protection) : NULL;
+}
+
+void *memfd_map_sparse(int fd, uint64_t offset, size_t size)
+{
+	/* After mlockall(), a mapping with any right would bring in every page. */
+	void *memory = has_lasting_range(fd, offset, size)
+			       ? map_unforked(fd, offset, size, PROT_NONE)
+			       : NULL;
+
+	if (!memory)
+		return NULL;
+	/* That does nothing but to say whether it is locked. A filter may kill for munlock(). */
+	if (NOCANCEL(msync(memory, size, MS_INVALIDATE)))
+		syscall(SYS_munlock, memory, size);
+	/* A core dump would bring in every page too. */
+	madvise(memory, size, MADV_DONTDUMP);
+	if (!mprotect(memory, size, PROT_READ | PROT_WRITE))
+		return memory;
+	munmap(memory, size);
+	return NULL;
 }

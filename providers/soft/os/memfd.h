@@ -18,6 +18,7 @@ int memfd_sealed(const char *name, uint64_t size);
 void *memfd_create_mapped(const char *name, size_t size, int *fd);
 /* Maps such a file of a peer's. Returns NULL if it is anything else, or could shrink. */
 void *memfd_map(int fd, size_t size, int protection);
-void *memfd_map_part(int fd, uint64_t offset, size_t size, int protection);
+/* The same, to read and write a file that may be huge. Only pages that are used take memory. */
+void *memfd_map_sparse(int fd, uint64_t offset, size_t size);
 
 #endif

@@ -119,7 +119,7 @@ void *peer_file_map(pid_t task, int fd, uint64_t inode, size_t *size)
 	if (fd < 0)
 		return NULL;
 	*size = status.st_size;
-	memory = memfd_map(fd, *size, PROT_READ | PROT_WRITE);
+	memory = memfd_map_sparse(fd, 0, *size);
 	peer_file_close(fd);
 	return memory;
 }

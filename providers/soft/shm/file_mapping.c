@@ -36,7 +36,7 @@ static void map_moved_range(struct file_owner owner, const struct shared_file *f
 	/* A process that has closed our descriptors starts another file. */
 	if (size > SIZE_MAX - MOVED_MARGIN || fstat(fd, &status) || status.st_ino != file->inode)
 		return;
-	margin = memfd_map_part(fd, file->offset, MOVED_MARGIN + size, PROT_READ | PROT_WRITE);
+	margin = memfd_map_sparse(fd, file->offset, MOVED_MARGIN + size);
 	if (margin)
 		*mapping = (struct mapping){ mapping->serial, margin + MOVED_MARGIN, size,
 					     MOVED_MARGIN };
