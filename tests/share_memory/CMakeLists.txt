@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # See docs/share-memory.md.
-add_executable(share_memory main.c forks.c in_place.c mappings.c peers.c threads.c)
+add_executable(share_memory main.c forks.c in_place.c many.c mappings.c peers.c threads.c
+	${PROJECT_SOURCE_DIR}/providers/soft/memory/interval_tree.c)
 # The provider's calls reach the test's own munmap() and the like.
 set_target_properties(share_memory PROPERTIES ENABLE_EXPORTS ON
 	RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

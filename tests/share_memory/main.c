@@ -189,8 +189,8 @@ static bool passes(const struct test *test)
 
 int main(int argc, char **argv)
 {
-	const struct test *const lists[] = { mapping_tests, thread_tests, fork_tests,
-					     in_place_tests, peer_tests };
+	const struct test *const lists[] = { mapping_tests,  thread_tests, fork_tests,
+					     in_place_tests, peer_tests,   many_tests };
 	bool old_maps = argc > 1 && !strcmp(argv[1], "--old-maps");
 	const char *pattern = argv[1 + old_maps] ?: "*";
 	bool inverted = pattern[0] == '!';

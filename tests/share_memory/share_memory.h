@@ -30,7 +30,7 @@ struct test {
 	}
 
 extern const struct test mapping_tests[], thread_tests[], fork_tests[], in_place_tests[],
-	peer_tests[];
+	peer_tests[], many_tests[];
 
 _Noreturn void skip_test(const char *reason);
 /* Skips the test unless the kernel can make a thread's store wait. */

@@ -25,7 +25,7 @@ static pid_t owner;
 static unsigned int context_count;
 static atomic_int file_fd = -1; /* also read without the lock */
 static struct stat file_status;
-static struct list registrations = LIST_INIT(registrations);
+static struct interval *registrations;
 static struct slot slots[MAX_MOVED_RANGES];
 static unsigned int slot_count;	   /* that have ever been used */
 static struct snapshot *snapshots; /* during fork() */
@@ -42,20 +42,15 @@ static bool is_sharing(const struct hca *hca)
 /* How many bytes of @registration lie in that range. */
 static size_t overlap(const struct registration *registration, uintptr_t start, size_t size)
 {
-	uintptr_t first = max(registration->start, start);
-	uintptr_t end = min(registration->end, start + size);
+	uintptr_t first = max(registration->bytes.start, start);
+	uintptr_t end = min(registration->bytes.end, start + size);
 
 	return first < end ? end - first : 0;
 }
 
 static bool is_registered(uintptr_t start, size_t size)
 {
-	const struct registration *registration;
-
-	list_for_each(registration, &registrations, member)
-		if (overlap(registration, start, size))
-			return true;
-	return false;
+	return intervals_overlap(registrations, start, start + size);
 }
 
 /* The range that has most of @registration, unless the program has changed its mapping since. */
@@ -84,8 +79,8 @@ static struct slot *find_moved(const struct registration *registration)
 static const char *move(const struct registration *registration, struct slot **moved)
 {
 	uintptr_t page = sysconf(_SC_PAGESIZE);
-	uintptr_t start = align_up(registration->start, page),
-		  end = registration->end & ~(page - 1);
+	uintptr_t start = align_up(registration->bytes.start, page),
+		  end = registration->bytes.end & ~(page - 1);
 	struct slot *slot = slots;
 	const char *problem;
 
@@ -117,20 +112,20 @@ static const char *move(const struct registration *registration, struct slot **m
 
 static void share(const struct hca *hca, struct registration *registration)
 {
-	size_t length = registration->end - registration->start;
+	size_t length = registration->bytes.end - registration->bytes.start;
 	struct slot *slot = find_moved(registration);
 	const char *problem = slot ? NULL : move(registration, &slot);
 
 	if (problem) {
 		anyverbs_log(ANYVERBS_LOG_DEBUG, "%s leaves %zu bytes at %p in place: %s",
-			     hca_name(hca), length, (void *)registration->start, problem);
+			     hca_name(hca), length, (void *)registration->bytes.start, problem);
 		return;
 	}
 	registration->moved = &slot->range;
 	registration->slot = slot - slots;
 	anyverbs_log(ANYVERBS_LOG_DEBUG, "%s shares %zu of %zu bytes at %p", hca_name(hca),
 		     overlap(registration, slot->range.start, slot->range.size), length,
-		     (void *)registration->start);
+		     (void *)registration->bytes.start);
 }
 
 int share_register(struct hca *hca, const void *address, size_t length, bool wanted,
@@ -145,12 +140,13 @@ int share_register(struct hca *hca, const void *address, size_t length, bool wan
 	registration = malloc(sizeof(*registration));
 	if (!registration)
 		return anyverbs_fail(ENOMEM, "no memory for another region");
-	*registration = (struct registration){ .start = start,
-					       .end = start + min(length, UINTPTR_MAX - start) };
+	*registration =
+		(struct registration){ .bytes = { start,
+						  start + min(length, UINTPTR_MAX - start) } };
 	pthread_mutex_lock(&share_lock);
 	if (wanted)
 		share(hca, registration);
-	list_append(&registrations, &registration->member);
+	interval_insert(&registrations, &registration->bytes);
 	pthread_mutex_unlock(&share_lock);
 	*result = registration;
 	return 0;
@@ -204,7 +200,7 @@ void share_deregister(struct hca *hca, struct registration *registration)
 {
 	if (registration && !hca_is_inherited(hca)) {
 		pthread_mutex_lock(&share_lock);
-		list_remove(&registration->member);
+		interval_remove(&registrations, &registration->bytes);
 		move_unused_back(hca, registration);
 		pthread_mutex_unlock(&share_lock);
 	}
@@ -224,7 +220,7 @@ static void forget_parent(void)
 	for_each_slot(slot)
 		moved_range_forget(&slot->range);
 	slot_count = context_count = 0;
-	list_init(&registrations);
+	registrations = NULL;
 	close_file();
 }
 

@@ -7,13 +7,11 @@
 #define SOFT_MEMORY_SHARE_H
 
 #include "providers/soft/hca/hca.h"
-#include "util/list.h"
+#include "providers/soft/memory/interval_tree.h"
 
 /* The bytes of a region of any context that has the setting. */
 struct registration {
-	struct list member;
-	uintptr_t start;
-	uintptr_t end;
+	struct interval bytes;
 	const struct moved_range *moved; /* which of them peers can map, or NULL */
 	unsigned int slot;		 /* of that range, below MAX_MOVED_RANGES */
 };
