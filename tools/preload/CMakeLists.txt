@@ -7,8 +7,8 @@ foreach(property COMPILE_OPTIONS LINK_OPTIONS)
 	set_directory_properties(PROPERTIES ${property} "${options}")
 endforeach()
 
-add_library(anyverbs-preload MODULE borrowed.c counters.c device.c files.c folders.c fts.c ftw.c
-	names.c next.c path.c status.c tree.c view.c)
+add_library(anyverbs-preload MODULE borrowed.c counters.c device.c files.c folders.c freeres.c
+	fts.c ftw.c names.c next.c path.c status.c tree.c view.c)
 target_include_directories(anyverbs-preload PRIVATE
 	$<TARGET_PROPERTY:ibverbs,INTERFACE_INCLUDE_DIRECTORIES>)
 target_link_libraries(anyverbs-preload PRIVATE ${CMAKE_DL_LIBS})
