@@ -166,20 +166,39 @@ static void context_free(struct context *context)
 	hca_free(&context->hca);
 }
 
+static bool is_in_some_lane(const struct lanes *lanes)
+{
+	for (unsigned int i = 0; i < MAX_LANES; i++) {
+		const struct lane *lane = lane_load(&lanes->lane[i]);
+
+		if (lane && biased_is_held_by_caller(&lane->lock))
+			return true;
+	}
+	return false;
+}
+
+/* A signal handler may fork in the middle of a poll. That context is then left as it is. */
 static void before_fork(void)
 {
 	struct context *context;
 
 	pthread_mutex_lock(&contexts_lock);
-	list_for_each(context, &contexts, member)
-		lanes_lock_all(&context->hca.lanes);
+	list_for_each(context, &contexts, member) {
+		context->locked_for_fork = !is_in_some_lane(&context->hca.lanes);
+		if (context->locked_for_fork)
+			lanes_lock_all(&context->hca.lanes);
+	}
 }
 
 /* Each lock has saved the cancellation state, so they are released in the opposite order. */
 static void after_fork(void (*release)(struct context *context))
 {
-	for (struct list *at = contexts.prev; at != &contexts; at = at->prev)
-		release(container_of(at, struct context, member));
+	for (struct list *at = contexts.prev; at != &contexts; at = at->prev) {
+		struct context *context = container_of(at, struct context, member);
+
+		if (context->locked_for_fork)
+			release(context);
+	}
 	pthread_mutex_unlock(&contexts_lock);
 }
 
@@ -253,17 +272,6 @@ static __attribute__((constructor)) void register_handlers(void)
 {
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 	has_opener_key = !pthread_key_create(&opener_key, opener_ends);
-}
-
-static bool is_in_some_lane(const struct lanes *lanes)
-{
-	for (unsigned int i = 0; i < MAX_LANES; i++) {
-		const struct lane *lane = lane_load(&lanes->lane[i]);
-
-		if (lane && biased_is_held_by_caller(&lane->lock))
-			return true;
-	}
-	return false;
 }
 
 /*

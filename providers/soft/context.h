@@ -47,6 +47,7 @@ struct context {
 	pthread_t opener;
 	struct timer last_thread_check; /* pending once the opener has ended */
 	bool failed;			/* since its lanes are lost */
+	bool locked_for_fork;		/* under contexts_lock */
 	struct list member;		/* of the process's contexts */
 	uint32_t counts[QUOTAS];
 	struct qp_numbers qp_numbers;

@@ -26,7 +26,7 @@ endfunction()
 add_process_test(life LABELS quick sanitize tsan
 	COMMAND ${life} signals setuid chroot file-size-limit timers)
 add_process_test(threads LABELS sanitize
-	COMMAND ${life} cancel fork main-thread-ended exit small-stacks)
+	COMMAND ${life} cancel fork fork-in-handler main-thread-ended exit small-stacks)
 add_process_test(descriptors LABELS sanitize
 	COMMAND ${life} closefrom replaced-descriptor closed-standard-descriptors
 	broken-standard-error)

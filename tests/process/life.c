@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -106,6 +107,45 @@ static void test_fork(void)
 	work_run(&work);
 	work_close(&work);
 	child_kill(other);
+}
+
+static void *guarded_page;
+
+static void do_nothing(int socket, void *unused)
+{
+}
+
+/* As a crash handler that starts a debugger. */
+static void fork_and_mend(int number)
+{
+	/* NOLINTBEGIN(bugprone-signal-handler) */
+	child_finish(child_start(do_nothing, NULL));
+	done = !mprotect(guarded_page, 1, PROT_READ);
+	/* NOLINTEND(bugprone-signal-handler) */
+}
+
+/* Inline data is copied in the caller, with the lane held. */
+static void test_fork_in_handler(void)
+{
+	struct ibv_sge sge = { .length = 8 };
+	struct ibv_send_wr *bad, wr = {
+		.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_INLINE
+	};
+	struct connection conn;
+	struct end end;
+
+	guarded_page = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	sge.addr = (uintptr_t)guarded_page;
+	end_open(&end, 4096, false);
+	conn = (struct connection){ .end = &end,
+				    .qp = setup_qp(end.pd, IBV_QPT_RC, end.cq, end.cq,
+						   (struct ibv_qp_cap){ 1, 1, 1, 1, 8 }) };
+	qp_connect(&end, conn.qp, conn.qp->qp_num);
+	post_receive(&conn, 0, 8);
+	signal(SIGSEGV, fork_and_mend);
+	MUST(!ibv_post_send(conn.qp, &wr, &bad) && done);
+	MUST(next_completion(&end).status == IBV_WC_SUCCESS);
+	end_close(&end);
 }
 
 /* Connections from before @change go on, and new ones can be made. */
@@ -343,6 +383,7 @@ static const struct {
 	{ "plain", test_plain, true },
 	{ "cancel", test_cancel, true },
 	{ "fork", test_fork, true },
+	{ "fork-in-handler", test_fork_in_handler, false },
 	{ "setuid", test_setuid, true },
 	{ "chroot", test_chroot, true },
 	{ "file-size-limit", test_file_size_limit, true },
