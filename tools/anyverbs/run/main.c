@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <limits.h>
 #include <stdio.h>
@@ -58,6 +59,17 @@ static int usage(FILE *stream, int status)
 	      "/dev/infiniband\n",
 	      stream);
 	return status;
+}
+
+/*
+ * Or a file that we open would get our messages. These can be neither read nor written, and the
+ * command finds them closed again.
+ */
+static void occupy_standard_descriptors(void)
+{
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/", O_PATH | O_CLOEXEC) != fd)
+			err(EXIT_OWN_FAILURE, "cannot occupy descriptor %d", fd);
 }
 
 /* The folder of the library that this tool is running on, which it found relative to itself. */
@@ -236,6 +248,7 @@ int run_main(int argc, char **argv)
 	unsigned int hosts = 0;
 	int option;
 
+	occupy_standard_descriptors();
 	while ((option = getopt_long(argc, argv, "+h", options, NULL)) != -1) {
 		switch (option) {
 		case 'p':
