@@ -32,17 +32,10 @@ static void unlock_failures(void)
 	pthread_mutex_unlock(&failures_lock);
 }
 
-static void watch_forks(void)
+/* Ahead of context.c, so that fork() takes this lock after that file's, as closing does. */
+static __attribute__((constructor(102))) void watch_forks(void)
 {
 	pthread_atfork(lock_failures, unlock_failures, unlock_failures);
-}
-
-static void lock_safely(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, watch_forks);
-	lock_failures();
 }
 
 /* Moves to @taken those of @context and @object, either of which may be NULL for any. */
@@ -89,7 +82,7 @@ void destroy_note(struct ibv_context *context, const void *object, const char *p
 					     .pid = getpid() };
 		memcpy(failure->problem, problem, size);
 	}
-	lock_safely();
+	lock_failures();
 	take(&earlier, context, object);
 	if (failure)
 		list_append(&failures, &failure->member);
@@ -101,7 +94,7 @@ void destroy_judge(const struct ibv_context *context)
 {
 	struct list left = LIST_INIT(left);
 
-	lock_safely();
+	lock_failures();
 	take(&left, context, NULL);
 	unlock_failures();
 	settle(&left, "ibv_close_device");

@@ -27,7 +27,14 @@ static _Atomic uint64_t latest_seed;
 /* A child counts its own findings. */
 static void forget_parents(void)
 {
-	madvise(record, sizeof(*record), MADV_DONTNEED);
+	if (record && !has_launcher)
+		madvise(record, sizeof(*record), MADV_DONTNEED);
+}
+
+/* Not while a context opens: before glibc 2.36 this waits for a fork(), which waits for that. */
+static __attribute__((constructor)) void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parents);
 }
 
 static int open_record(void)
@@ -44,7 +51,6 @@ static int open_record(void)
 	if (own == MAP_FAILED)
 		return anyverbs_fail(ENOMEM, "there is no memory for the checker's findings");
 	record = own;
-	pthread_atfork(NULL, NULL, forget_parents);
 	if (*name)
 		anyverbs_log_unasked(
 			"--check cannot count this process's findings: its launcher has "

@@ -206,6 +206,11 @@ static void forget_parents(void)
 	close_descriptors();
 }
 
+static __attribute__((constructor)) void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parents);
+}
+
 unsigned int mappings_open(void)
 {
 	static bool has_opened;
@@ -215,7 +220,6 @@ unsigned int mappings_open(void)
 	if (has_opened)
 		return generation;
 	has_opened = true;
-	pthread_atfork(NULL, NULL, forget_parents);
 	may_mark = marks_are_shown();
 	if (!has_thread && !may_mark)
 		anyverbs_log_unasked(

@@ -16,7 +16,7 @@ static void forget_parents(void)
 	pinned_pages = 0;
 }
 
-static void watch_forks(void)
+static __attribute__((constructor)) void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_parents);
 }
@@ -39,7 +39,6 @@ static void raise_exceeded(const struct ibv_mr *mr, uint64_t bytes, uint64_t pin
 
 void memlock_charge(struct memlock_charge *charge, const struct anyverbs_mr *mr)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	uint64_t page = sysconf(_SC_PAGESIZE);
 	size_t pages = ((uintptr_t)mr->ibv.addr % page + mr->ibv.length + page - 1) / page, before;
 	struct rlimit limit;
@@ -47,7 +46,6 @@ void memlock_charge(struct memlock_charge *charge, const struct anyverbs_mr *mr)
 	memlock_release(charge);
 	if (mr->access & IBV_ACCESS_ON_DEMAND || !mr->ibv.length)
 		return;
-	pthread_once(&once, watch_forks);
 	if (getrlimit(RLIMIT_MEMLOCK, &limit))
 		limit.rlim_cur = RLIM_INFINITY;
 	before = pinned_pages;
