@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: BSD-2-Clause
-# What a program's own AddressSanitizer, or valgrind, sees under the checker. The library has neither.
+# What a program's own sanitizer, or valgrind, sees. The library has neither.
 if(ANYVERBS_SANITIZE)
 	return()
 endif()
@@ -22,3 +22,14 @@ if(HAVE_ASAN)
 endif()
 add_isolated_test(NAME sanitizers.asan TIMEOUT 180 LABELS check
 	COMMAND ${run} asan ${CMAKE_CURRENT_BINARY_DIR}/buffers_asan)
+
+set(CMAKE_REQUIRED_LINK_OPTIONS -fsanitize=thread)
+check_c_source_compiles("int main(void) { return 0; }" HAVE_TSAN)
+if(HAVE_TSAN)
+	add_executable(threads_tsan threads.c)
+	target_link_libraries(threads_tsan PRIVATE soft_rig)
+	target_compile_options(threads_tsan PRIVATE -fsanitize=thread)
+	target_link_options(threads_tsan PRIVATE -fsanitize=thread)
+endif()
+add_isolated_test(NAME sanitizers.tsan TIMEOUT 180 LABELS check
+	COMMAND ${run} tsan ${CMAKE_CURRENT_BINARY_DIR}/threads_tsan)

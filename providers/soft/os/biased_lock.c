@@ -9,6 +9,7 @@
 
 #include "providers/soft/os/biased_lock.h"
 #include "providers/soft/os/clock.h"
+#include "providers/soft/os/tsan.h"
 
 /* Revoking takes microseconds, so a thread earns the bias only by a long run alone. */
 #define STREAK_FOR_BIAS 256
@@ -42,8 +43,9 @@ void biased_init(struct biased_lock *lock, bool may_bias)
 {
 	*lock = (struct biased_lock){
 		.bias = &lock->none,
-		.may_bias = may_bias && !syscall(SYS_membarrier,
-						 MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0),
+		.may_bias =
+			may_bias && !tsan_must_be_told() &&
+			!syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0),
 	};
 }
 
@@ -73,8 +75,12 @@ static ALWAYS_INLINE bool mutex_try(struct biased_lock *lock)
 	unsigned int nobody = 0;
 
 	/* Acquire: pairs with mutex_unlock(). */
-	return atomic_compare_exchange_strong_explicit(&lock->mutex, &nobody, holder_id(),
-						       memory_order_acquire, memory_order_relaxed);
+	if (!atomic_compare_exchange_strong_explicit(&lock->mutex, &nobody, holder_id(),
+						     memory_order_acquire, memory_order_relaxed))
+		return false;
+	if (unlikely(tsan_must_be_told()))
+		tsan_acquire(&lock->mutex);
+	return true;
 }
 
 static NOINLINE bool mutex_wait(struct biased_lock *lock, uint64_t spin_cycles, uint64_t deadline)
@@ -107,6 +113,8 @@ static ALWAYS_INLINE void mutex_lock(struct biased_lock *lock, uint64_t spin_cyc
 
 static ALWAYS_INLINE void mutex_unlock(struct biased_lock *lock)
 {
+	if (unlikely(tsan_must_be_told()))
+		tsan_release(&lock->mutex);
 	/* Release: pairs with mutex_try(). */
 	atomic_store_explicit(&lock->mutex, 0, memory_order_release);
 	atomic_signal_fence(memory_order_seq_cst);
