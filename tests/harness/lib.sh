@@ -97,7 +97,8 @@ run_pair() {
 #
 # As run_pair, for a program that has a race of its own. With "connect", each rdma_connect() waits
 # for an rdma_listen() of the other side, and its event for the rdma_accept(). With "close", neither
-# side closes its connection until both have come to that.
+# side closes its connection until both have come to that. On siw, any client that sends first needs
+# "connect": see tests/clients/order.c. $PROGRAM_PRELOAD is preloaded ahead of that.
 run_ordered_pair() {
 	local order=$1 ready=$2 preload=$BUILD_DIR/tests/clients/order.so
 	local server=() folder status=0
@@ -109,7 +110,7 @@ run_ordered_pair() {
 	shift
 
 	[ -f "$preload" ] || fail "$preload is not built"
-	local side=(env "ORDER=$order" "LD_PRELOAD=${LD_PRELOAD:+$LD_PRELOAD }$preload")
+	local side=(env "ORDER=$order" "LD_PRELOAD=${PROGRAM_PRELOAD-} ${LD_PRELOAD-} $preload")
 	folder=$(mktemp -d)
 	mkfifo "$folder"/{to-server,to-client}
 	run_pair "$ready" "${side[@]}" ORDER_SERVER=1 "${server[@]}" -- "${side[@]}" "$@" \
