@@ -83,8 +83,7 @@ void interval_remove(struct interval **tree, const struct interval *interval)
 
 bool intervals_overlap(const struct interval *tree, uintptr_t start, uintptr_t end)
 {
-	/* If one on the left ends late enough and yet misses, it and all later ones start too late.
-	 */
+	/* If one on the left ends late enough and yet misses, it and the rest start too late. */
 	while (tree && (tree->start >= end || tree->end <= start))
 		tree = last_end(tree->left) > start ? tree->left : tree->right;
 	return tree;

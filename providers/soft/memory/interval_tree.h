@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Ranges of addresses, which may overlap. Each call takes logarithmic time, and allocates nothing.
- */
+/* Ranges of addresses, which may overlap. A call takes logarithmic time, and allocates nothing. */
 #ifndef SOFT_MEMORY_INTERVAL_TREE_H
 #define SOFT_MEMORY_INTERVAL_TREE_H
 

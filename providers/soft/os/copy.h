@@ -65,16 +65,13 @@ static inline int iovec_split_last_byte(struct iovec *iov, int count)
 	return count + 1;
 }
 
-/* For at most 32 bytes, without a call. */
-static ALWAYS_INLINE void copy_small(void *target, const void *source, uint32_t length)
+/* For at most 16 bytes, without a call. */
+static ALWAYS_INLINE void copy_tiny(void *target, const void *source, uint32_t length)
 {
 	const char *from = source;
 	char *to = target;
 
-	if (length > 16) {
-		memcpy(to, from, 16);
-		memcpy(to + length - 16, from + length - 16, 16);
-	} else if (length >= 8) {
+	if (length >= 8) {
 		memcpy(to, from, 8);
 		memcpy(to + length - 8, from + length - 8, 8);
 	} else if (length >= 4) {
@@ -84,6 +81,17 @@ static ALWAYS_INLINE void copy_small(void *target, const void *source, uint32_t 
 		to[0] = from[0];
 		to[length / 2] = from[length / 2];
 		to[length - 1] = from[length - 1];
+	}
+}
+
+/* The same, for at most 32. */
+static ALWAYS_INLINE void copy_small(void *target, const void *source, uint32_t length)
+{
+	if (length > 16) {
+		memcpy(target, source, 16);
+		memcpy((char *)target + length - 16, (const char *)source + length - 16, 16);
+	} else {
+		copy_tiny(target, source, length);
 	}
 }
 

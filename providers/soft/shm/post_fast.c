@@ -86,7 +86,7 @@ static ALWAYS_INLINE bool find_source(const struct qp *qp, struct request *reque
 		request->source = (void *)(uintptr_t)sge->addr;
 		return likely(request->length <= qp->sq.max_inline);
 	}
-	if (!key_serves_again(*key, sge->lkey, sge->addr, request->length)) {
+	if (!*key || !key_serves_again(*key, sge->lkey, sge->addr, request->length)) {
 		*key = key_find(qp->lane->directory, sge->lkey, qp->pd, KEY_LOCAL | KEY_PRESENT,
 				sge->addr, request->length);
 		if (unlikely(!*key))
@@ -198,7 +198,10 @@ static ALWAYS_INLINE bool send_short(struct qp *qp, struct peer *peer, const str
 	if (!send)
 		fill_reth(entry, &request);
 	entry->place = PLACE_INLINE;
-	copy_small(inline_payload(&entry->packet, send), request.source, request.length);
+	if (send)
+		copy_small(inline_payload(&entry->packet, true), request.source, request.length);
+	else
+		copy_tiny(inline_payload(&entry->packet, false), request.source, request.length);
 	ring_publish(peer, entry);
 
 	/* The rest is done while that line travels. */

@@ -39,7 +39,7 @@ static ALWAYS_INLINE bool place(struct peer *peer, const struct qp *qp, struct r
 	/* No key is checked for no bytes. */
 	if (!length)
 		return true;
-	if (!key_serves_again(*key, rkey, address, length)) {
+	if (!*key || !key_serves_again(*key, rkey, address, length)) {
 		*key = key_find(qp->lane->directory, rkey, qp->responder.pd,
 				IBV_ACCESS_REMOTE_WRITE | KEY_LOCAL, address, length);
 		if (!*key || !(*key)->file_serial)
