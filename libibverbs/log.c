@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "libibverbs/call.h"
-#include "libibverbs/quiet_write.h"
+#include "util/quiet_write.h"
 
 #define LINE_MAX_BYTES (REASON_MAX + 128)
 #define BURST 5

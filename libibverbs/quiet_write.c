@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include <signal.h>
 
-#include "libibverbs/quiet_write.h"
 #include "util/cancel.h"
 #include "util/compiler.h"
+#include "util/quiet_write.h"
 
 static const int write_signals[] = { SIGXFSZ, SIGPIPE };
 

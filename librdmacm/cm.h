@@ -173,9 +173,6 @@ void cm_wait(void);
 bool cm_wait_cancellable(const struct timespec *deadline);
 void cm_wake_waiters(void);
 
-/* Starts a thread that takes no signal. */
-int cm_start_thread(void *(*run)(void *), void *argument, pthread_t *thread);
-
 /* Names the call that the reasons of this thread now belong to. */
 void cm_enter(const char *verb);
 const char *cm_current_verb(void);

@@ -3,6 +3,7 @@
 #include <netdb.h>
 
 #include "librdmacm/cm.h"
+#include "util/thread.h"
 
 struct cm_lookup {
 	struct cm_id *id;	/* NULL once it is destroyed: the thread then frees the lookup */
@@ -108,7 +109,8 @@ static int lookup_start(struct cm_lookup *lookup)
 			       ? backend->resolve_service(lookup->id, lookup->service)
 			       : -EOPNOTSUPP;
 	lookup->event = cm_event_new(lookup->id, RDMA_CM_EVENT_ADDRINFO_RESOLVED, 0);
-	error = lookup->event ? cm_start_thread(lookup_thread, lookup, &thread) : -ENOMEM;
+	error = lookup->event ? -thread_start(&thread, THREAD_STACK, lookup_thread, lookup)
+			      : -ENOMEM;
 	if (!error)
 		pthread_detach(thread);
 	return error;

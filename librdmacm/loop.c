@@ -8,6 +8,7 @@
 #include "librdmacm/loop.h"
 #include "util/descriptor.h"
 #include "util/last_thread.h"
+#include "util/thread.h"
 
 #define NEVER UINT64_MAX
 #define EXIT_WAIT_SECONDS 1
@@ -256,7 +257,7 @@ int loop_start(void)
 	running_in = getpid();
 	error = loop_watch(&timerfd, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
 			   EPOLLIN);
-	error = error ?: cm_start_thread(loop_thread, NULL, &thread);
+	error = error ?: -thread_start(&thread, THREAD_STACK, loop_thread, NULL);
 	if (error)
 		loop_reset();
 	return error;

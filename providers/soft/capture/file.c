@@ -5,8 +5,8 @@
 #include "providers/soft/abi/capture_file.h"
 #include "providers/soft/capture/file.h"
 #include "providers/soft/format/icrc.h"
-#include "providers/soft/os/quiet_write.h"
 #include "util/descriptor.h"
+#include "util/quiet_write.h"
 
 struct capture {
 	int fd;

@@ -12,8 +12,8 @@
 #include "providers/soft/abi/suppressions.h"
 #include "providers/soft/check/findings.h"
 #include "providers/soft/check/stacks.h"
-#include "providers/soft/os/quiet_write.h"
 #include "providers/soft/os/setting.h"
+#include "util/quiet_write.h"
 #include "util/text_hash.h"
 
 /* Set by the first context that is checked, whose opening excludes fork() and other openings. */

@@ -24,9 +24,9 @@
 #include "providers/soft/check/marks.h"
 #include "providers/soft/os/clock.h"
 #include "providers/soft/os/memcheck.h"
-#include "providers/soft/os/thread.h"
 #include "util/descriptor.h"
 #include "util/last_thread.h"
+#include "util/thread.h"
 
 /* Each may split a mapping in three, and a process has 65,530. */
 #define MAX_WATCHES 8192

@@ -7,7 +7,7 @@
 #include <infiniband/anyverbs.h>
 
 #include "providers/soft/check/stacks.h"
-#include "providers/soft/os/thread.h"
+#include "util/thread.h"
 
 #define STRING(name) #name
 #define NAME_OF(macro) STRING(macro)

@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 
 #include "providers/soft/lane/busy_poll.h"
-#include "providers/soft/os/thread.h"
 #include "util/descriptor.h"
+#include "util/thread.h"
 
 #define TICK MILLISECOND
 #define BUSY_TICKS_PER_ROUND 4

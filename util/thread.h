@@ -1,9 +1,16 @@
-// SPDX-License-Identifier: BSD-2-Clause
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Our threads, which must not depend on what the program has chosen for its own. */
+#ifndef UTIL_THREAD_H
+#define UTIL_THREAD_H
+
+#include <pthread.h>
 #include <signal.h>
 
-#include "providers/soft/os/thread.h"
+#define THREAD_STACK (256 << 10)
 
-int thread_start(pthread_t *thread, size_t stack, void *(*run)(void *), void *argument)
+/* It blocks every signal, and has at least @stack bytes. Returns as pthread_create() does. */
+static inline int thread_start(pthread_t *thread, size_t stack, void *(*run)(void *),
+			       void *argument)
 {
 	pthread_attr_t attributes;
 	sigset_t all, before;
@@ -23,3 +30,5 @@ int thread_start(pthread_t *thread, size_t stack, void *(*run)(void *), void *ar
 	pthread_attr_destroy(&attributes);
 	return error;
 }
+
+#endif
