@@ -140,9 +140,9 @@ int share_register(struct hca *hca, const void *address, size_t length, bool wan
 	registration = malloc(sizeof(*registration));
 	if (!registration)
 		return anyverbs_fail(ENOMEM, "no memory for another region");
-	*registration =
-		(struct registration){ .bytes = { start,
-						  start + min(length, UINTPTR_MAX - start) } };
+	*registration = (struct registration){
+		.bytes = { .start = start, .end = start + min(length, UINTPTR_MAX - start) },
+	};
 	pthread_mutex_lock(&share_lock);
 	if (wanted)
 		share(hca, registration);
