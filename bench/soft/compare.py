@@ -2,6 +2,7 @@
 """Measure soft0 and its peers in turn, and print each figure beside its target. See run."""
 import argparse
 import contextlib
+import math
 import os
 import re
 import statistics
@@ -74,14 +75,24 @@ def summary(samples: list[Sample], bound: str, target: float) -> str:
             f"({len(samples)})")
 
 
+def find_border(lines: Sequence[float]) -> float:
+    """Processors that share a cache, and those that do not, are two machines. 0 if there is one."""
+    def ratio(cut: int) -> float:
+        return statistics.geometric_mean(lines[cut:]) / statistics.geometric_mean(lines[:cut])
+
+    # Otsu's threshold, which a few odd rounds do not move.
+    cut = max(range(1, len(lines)), default=0,
+              key=lambda cut: cut * (len(lines) - cut) * math.log(ratio(cut)) ** 2)
+    return lines[cut - 1] if cut and ratio(cut) > 2 else 0
+
+
 def print_table(rows: Sequence[Row], repeats: int) -> bool:
     """Whether every row ran."""
     results, failed = take_samples(rows, repeats)
     lines = sorted(sample.line for samples in results for sample in samples)
     if not lines:
         raise SystemExit("No round was steady: the machine is busy, or its processors move.")
-    # Processors that share a cache, and those that do not, are two machines.
-    border = 2.2 * lines[0] if lines[-1] > 3 * lines[0] else 0
+    border = find_border(lines)
     sides = [False, True] if border else [True]
     print("| Work | Peer | Target |", *(
         f"Line {statistics.median(x for x in lines if (x > border) == far):.2f} µs |"
