@@ -114,7 +114,7 @@ static inline void *key_host(const struct key *key, uint64_t address)
 static ALWAYS_INLINE bool key_serves_again(const struct key *key, uint32_t value, uint64_t address,
 					   uint64_t length)
 {
-	return likely(atomic_load_explicit(&key->value, memory_order_relaxed) == value &&
+	return likely(key && atomic_load_explicit(&key->value, memory_order_relaxed) == value &&
 		      key_covers(key, address, length));
 }
 

@@ -20,7 +20,7 @@ static ALWAYS_INLINE const struct key *receive_key(const struct qp *qp, const st
 
 	if (unlikely(!wqe->num_sge || length > sge->length))
 		return NULL;
-	if (likely(last) && key_serves_again(last, sge->lkey, sge->addr, length))
+	if (key_serves_again(last, sge->lkey, sge->addr, length))
 		return last;
 	return key_find(qp->lane->directory, sge->lkey, qp->responder.rq->pd,
 			IBV_ACCESS_LOCAL_WRITE | KEY_LOCAL | KEY_PRESENT, sge->addr, length);
