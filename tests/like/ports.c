@@ -2,15 +2,11 @@
 /* Of the ports in ports.txt, a fault has taken the first down, and the file the third. */
 #include "tests/soft/rig.h"
 
-static uint8_t memory[2][4096];
-
-static struct end open_end(const char *name, int index)
+static struct end open_end(const char *device)
 {
-	struct end end = { .context = MUST(setup_open(name)), .memory = memory[index] };
+	struct end end;
 
-	end.pd = MUST(ibv_alloc_pd(end.context));
-	end.cq = MUST(ibv_create_cq(end.context, 16, NULL, NULL, 0));
-	end.mr = MUST(ibv_reg_mr(end.pd, end.memory, sizeof(*memory), ALL_ACCESS));
+	end_open_on(&end, device, 4096, false);
 	return end;
 }
 
@@ -45,7 +41,7 @@ static void check_write(struct end *from, int from_port, struct end *to, int to_
 
 int main(void)
 {
-	struct end triple = open_end("triple", 0), other = open_end("other", 1);
+	struct end triple = open_end("triple"), other = open_end("other");
 	struct ibv_port_attr attr;
 
 	for (int port = 1; port <= 3; port++) {

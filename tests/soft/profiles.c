@@ -2,15 +2,11 @@
 /* Identity, ports and limits are data: the devices are those of profiles.txt. */
 #include "tests/soft/rig.h"
 
-static uint8_t memory[2][16384];
-
-static struct end open_end(const char *name, int index)
+static struct end open_end(const char *device)
 {
-	struct end end = { .context = MUST(setup_open(name)), .memory = memory[index] };
+	struct end end;
 
-	end.pd = MUST(ibv_alloc_pd(end.context));
-	end.cq = MUST(ibv_create_cq(end.context, 16, NULL, NULL, 0));
-	end.mr = MUST(ibv_reg_mr(end.pd, end.memory, sizeof(*memory), ALL_ACCESS));
+	end_open_on(&end, device, 16384, false);
 	return end;
 }
 
@@ -32,7 +28,7 @@ static bool is_refused(const struct connection *conn, uint32_t length)
 
 int main(void)
 {
-	struct end single = open_end("soft1", 0), dual = open_end("soft2", 1);
+	struct end single = open_end("soft1"), dual = open_end("soft2");
 	struct connection near = { .end = &single, .qp = qp_make(&single, IBV_QPT_RC, 4) };
 	struct connection far = { .end = &dual, .qp = qp_make(&dual, IBV_QPT_RC, 4) };
 	struct ibv_qp_init_attr third = { .send_cq = single.cq,

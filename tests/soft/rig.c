@@ -14,11 +14,11 @@
 
 #include "tests/soft/rig.h"
 
-void end_open(struct end *end, size_t size, bool shared)
+void end_open_on(struct end *end, const char *device, size_t size, bool shared)
 {
 	int fd = shared ? memfd_create("rig", MFD_CLOEXEC | MFD_ALLOW_SEALING) : -1;
 
-	*end = (struct end){ .context = MUST(setup_open("soft0")), .size = size };
+	*end = (struct end){ .context = MUST(setup_open(device)), .size = size };
 	MUST(!ibv_query_gid(end->context, 1, 0, &end->gid));
 	end->pd = ibv_alloc_pd(end->context);
 	end->cq = ibv_create_cq(end->context, 1024, NULL, NULL, 0);
@@ -31,6 +31,11 @@ void end_open(struct end *end, size_t size, bool shared)
 	MUST(end->mr);
 	if (shared)
 		close(fd);
+}
+
+void end_open(struct end *end, size_t size, bool shared)
+{
+	end_open_on(end, "soft0", size, shared);
 }
 
 void end_close(struct end *end)

@@ -41,6 +41,8 @@ struct child {
 };
 
 /* @shared puts the memory in a sealed memfd, which peers then map. */
+void end_open_on(struct end *end, const char *device, size_t size, bool shared);
+/* The same, on soft0. */
 void end_open(struct end *end, size_t size, bool shared);
 void end_close(struct end *end);
 /* Before it has a QP: gives its CQ a completion channel. */
